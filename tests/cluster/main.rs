@@ -1,0 +1,1 @@
+//! Tests against real etcd, Redis and nodes, in one binary so that they link once.
