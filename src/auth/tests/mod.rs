@@ -1,0 +1,3 @@
+mod keys;
+mod namespaces;
+mod tokens;
