@@ -22,3 +22,5 @@ pub mod protocol;
 pub mod store;
 #[cfg(feature = "node")]
 pub mod webhooks;
+
+pub use router::{Error, Event, Message, PublishError, Router, RouterOptions, Sink, Status, Subscription};
