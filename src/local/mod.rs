@@ -3,6 +3,8 @@
 //! Everything listens on loopback and keeps its data in a temporary directory. Processes and
 //! directories go away when their owner is dropped, or when the launching program dies in any way.
 
+mod cluster;
+pub mod dev;
 mod etcd;
 mod node;
 mod port;
@@ -13,8 +15,9 @@ mod redis;
 mod scratch;
 mod wait;
 
+pub use self::cluster::{Cluster, ClusterBuilder, Shard};
 pub use self::etcd::{Etcd, EtcdOptions};
-pub use self::node::{Metrics, Node, NodeOptions, Secrets};
+pub use self::node::{Metrics, Node, NodeOptions, Secrets, http};
 pub use self::port::Port;
 pub use self::postgres::Postgres;
 pub use self::process::{Launch, Process, Ready, find_program};

@@ -2,14 +2,13 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jsonwebtoken::{EncodingKey, Header};
 use serde_json::{Value, json};
 
 use super::process::deref_to_process;
-use super::{Launch, Port, Process, Ready, Scratch};
+use super::{Launch, PATIENCE, Port, Process, Ready, Scratch};
 
 /// The secrets that a cluster's nodes share. The default is a new random pair.
 #[derive(Clone)]
@@ -136,8 +135,14 @@ impl Node {
         format!("http://{}{path}", self.internal_address())
     }
 
+    /// The whole reply to `POST /api/<method>`.
+    pub async fn api(&self, key: &str, method: &str, request: &Value) -> Result<Value> {
+        let post = http().post(self.internal_url(&format!("/api/{method}"))).header("X-API-Key", key);
+        Ok(serde_json::from_str(&fetch(post.json(request)).await?)?)
+    }
+
     pub async fn metrics(&self) -> Result<Metrics> {
-        get(&self.internal_url("/metrics")).await.map(Metrics)
+        fetch(http().get(self.internal_url("/metrics"))).await.map(Metrics)
     }
 
     /// One scrape, then [`Metrics::sum`].
@@ -174,12 +179,16 @@ fn split_series(series: &str) -> (&str, Vec<&str>) {
     (name, labels.trim_end_matches('}').split_terminator(',').collect())
 }
 
-/// The body of a successful GET on loopback.
-pub(super) async fn get(url: &str) -> Result<String> {
-    // Without roots, building a client does not read the system's certificates.
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(10));
-    let response = client.build()?.get(url).send().await?;
-    let (status, body) = (response.status(), response.text().await?);
+/// An HTTP client for loopback. Without roots, building one does not read the system's certificates.
+pub fn http() -> reqwest::Client {
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE);
+    client.build().expect("these settings are valid")
+}
+
+/// The body of a successful response.
+pub(super) async fn fetch(request: reqwest::RequestBuilder) -> Result<String> {
+    let response = request.send().await?;
+    let (url, status, body) = (response.url().clone(), response.status(), response.text().await?);
     ensure!(status.is_success(), "{url} answered {status}: {}", body.trim());
     Ok(body)
 }

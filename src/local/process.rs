@@ -178,7 +178,7 @@ impl Process {
                 let start = self.run.lock().log_start;
                 ensure!(self.log_from(start).contains(text), "it has not logged {text:?}");
             }
-            Ready::Http(url) => drop(super::node::get(url).await?),
+            Ready::Http(url) => drop(super::node::fetch(super::http().get(url)).await?),
         }
         Ok(())
     }

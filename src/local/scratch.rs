@@ -1,6 +1,8 @@
 //! Temporary directories, and the watchdog that cleans up even after `kill -9`.
 
+use std::fs::Permissions;
 use std::io::{PipeWriter, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -26,7 +28,10 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new() -> Result<Self> {
-        let dir = tempfile::Builder::new().prefix("ringway-").tempdir()?;
+        let dir = tempfile::Builder::new()
+            .prefix("ringway-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()?;
         let (reader, pipe) = std::io::pipe()?;
         let watchdog = Command::new("sh")
             .args(["-c", WATCHDOG, "ringway-watchdog"])
