@@ -1,0 +1,3 @@
+//! The launcher of local clusters, and `ringway dev` on top of it.
+
+mod launcher;
