@@ -1,1 +1,4 @@
 //! Tests against real etcd, Redis and nodes, in one binary so that they link once.
+
+mod dev;
+mod support;
