@@ -77,6 +77,22 @@ impl Methods {
         assert!(self.0.insert(name, method).is_none(), "the API method {name} is added twice");
     }
 
+    /// [`Self::add`] for a handler that takes a clone of `state`.
+    pub fn add_with<State, Request, Response, Call>(
+        &mut self,
+        state: &State,
+        name: &'static str,
+        handler: impl Fn(State, Request) -> Call + Send + Sync + 'static,
+    ) where
+        State: Clone + Send + Sync + 'static,
+        Request: DeserializeOwned,
+        Response: Serialize,
+        Call: Future<Output = Result<Response, Error>> + Send + 'static,
+    {
+        let state = state.clone();
+        self.add(name, move |request| handler(state.clone(), request));
+    }
+
     /// Every method's name.
     pub(super) fn names(&self) -> impl Iterator<Item = &'static str> {
         self.0.keys().copied().chain([BATCH])
