@@ -1,1 +1,4 @@
-//! features
+//! What is built on the gateway, the router and the stores: one folder each.
+
+pub mod sessions;
+pub mod users;

@@ -1,0 +1,182 @@
+//! "This connection is here until it leaves or its node stops renewing."
+//!
+//! A session puts a user in a group: a channel, a room, or the user's own ID. A node renews one lease per
+//! partition, however many sessions it holds, and the first node to find a lease expired removes its
+//! sessions. Redis decides each change atomically, and only the node that made it reports it. A node
+//! refills a Redis that lost its sessions, without reporting them again.
+
+mod ledger;
+mod partition;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::{join_all, try_join, try_join_all};
+use tokio::sync::{mpsc, oneshot};
+
+use self::partition::{Order, Partition};
+use crate::store::{self, Command, StateRedis, StoreError};
+
+/// Lets a Redis Cluster spread the groups. Part of the stored format.
+const PARTITIONS: usize = 16;
+
+/// Who is present.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Member {
+    pub user: String,
+    /// Whatever the feature wants back when it lists the group, or hears of a change.
+    pub info: Bytes,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum ChangeKind {
+    Joined,
+    Left,
+    /// Its node stopped renewing.
+    Expired,
+}
+
+/// Reported on one node of the cluster.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Change {
+    pub kind: ChangeKind,
+    pub group: Arc<str>,
+    pub member: Member,
+    /// This was the user's first session in the group, or their last.
+    pub user_changed: bool,
+    /// This was the group's first session, or its last.
+    pub group_changed: bool,
+    /// Unix milliseconds by Redis's clock, which orders the reports of different nodes.
+    pub time: i64,
+}
+
+/// Dropping it leaves the group.
+#[must_use]
+pub struct Session {
+    number: u64,
+    partition: mpsc::UnboundedSender<Order>,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        _ = self.partition.send(Order::Leave(self.number));
+    }
+}
+
+#[derive(Clone)]
+pub struct Sessions(Arc<Inner>);
+
+struct Inner {
+    redis: StateRedis,
+    /// Each partition's key prefix, and its task. The task takes orders at once, even while Redis is down.
+    partitions: Vec<(String, mpsc::UnboundedSender<Order>)>,
+    next_number: AtomicU64,
+}
+
+impl Sessions {
+    /// `kind` names these sessions in keys and metrics. A dead node's sessions end after about `lease`.
+    /// `report` must not block.
+    pub fn start(
+        redis: &StateRedis,
+        kind: &'static str,
+        lease: Duration,
+        report: impl Fn(Change) + Send + Sync + 'static,
+    ) -> Self {
+        let node = format!("{:016x}", rand::random::<u64>());
+        let report: Arc<dyn Fn(Change) + Send + Sync> = Arc::new(report);
+        let partitions = (0..PARTITIONS).map(|index| {
+            let key = format!("{}sessions:1:{{{kind}:{index}}}", redis.prefix());
+            let (orders, queue) = mpsc::unbounded_channel();
+            let partition =
+                Partition::new(redis.clone(), kind, key.clone(), node.clone(), lease, report.clone());
+            tokio::spawn(partition.run(queue));
+            (key, orders)
+        });
+        Self(Arc::new(Inner {
+            partitions: partitions.collect(),
+            redis: redis.clone(),
+            next_number: 0.into(),
+        }))
+    }
+
+    /// Never fails: while Redis is down the session waits in this node.
+    pub fn join(&self, group: &str, member: &Member) -> Session {
+        let number = self.0.next_number.fetch_add(1, Ordering::Relaxed);
+        let partition = self.partition(group).1.clone();
+        _ = partition.send(Order::Join(number, group.into(), member.encode()));
+        Session { number, partition }
+    }
+
+    /// Waits until this node's earlier joins and leaves of `group` are stored and reported, or have failed.
+    pub fn settled(&self, group: &str) -> impl Future<Output = ()> + use<> {
+        settle(&self.partition(group).1)
+    }
+
+    /// The same for every group, before the node exits.
+    pub async fn flush(&self) {
+        join_all(self.0.partitions.iter().map(|(_, partition)| settle(partition))).await;
+    }
+
+    /// One entry per session, on any node.
+    pub async fn members(&self, group: &str) -> Result<Vec<Member>, StoreError> {
+        let sessions: Vec<Vec<u8>> = self.0.redis.run(self.command("HVALS", "group", group)).await?;
+        Ok(sessions.into_iter().filter_map(|session| Member::decode(session.into())).collect())
+    }
+
+    /// The users in a group, and how many sessions each has.
+    pub async fn users(&self, group: &str) -> Result<HashMap<String, u32>, StoreError> {
+        self.0.redis.run(self.command("HGETALL", "users", group)).await
+    }
+
+    /// How many sessions a group has, and how many users.
+    pub async fn count(&self, group: &str) -> Result<(u32, u32), StoreError> {
+        let length = |kind| self.0.redis.run(self.command("HLEN", kind, group));
+        try_join(length("group"), length("users")).await
+    }
+
+    /// Whether each group has anybody in it, in one round trip.
+    pub async fn occupied<G: AsRef<str>>(&self, groups: &[G]) -> Result<Vec<bool>, StoreError> {
+        let exists = |group: &G| self.0.redis.run(self.command("EXISTS", "users", group.as_ref()));
+        try_join_all(groups.iter().map(exists)).await
+    }
+
+    /// A key that exists while the group has anybody in it, for a feature's own scripts. It is a hash
+    /// from user to number of sessions, and its slot is that of the group's partition.
+    pub fn users_key(&self, group: &str) -> String {
+        self.key("users", group)
+    }
+
+    fn command(&self, name: &str, kind: &str, group: &str) -> Command {
+        Command::new(name, &self.key(kind, group))
+    }
+
+    fn key(&self, kind: &str, group: &str) -> String {
+        [&self.partition(group).0, kind, group].join(":")
+    }
+
+    fn partition(&self, group: &str) -> &(String, mpsc::UnboundedSender<Order>) {
+        &self.0.partitions[store::partition(group, PARTITIONS)]
+    }
+}
+
+fn settle(partition: &mpsc::UnboundedSender<Order>) -> impl Future<Output = ()> + use<> {
+    let (done, settled) = oneshot::channel();
+    _ = partition.send(Order::Settle(done));
+    async move { _ = settled.await }
+}
+
+impl Member {
+    /// `<length of user>:<user><info>`
+    fn encode(&self) -> Bytes {
+        [format!("{}:{}", self.user.len(), self.user).as_bytes(), &self.info].concat().into()
+    }
+
+    fn decode(stored: Bytes) -> Option<Self> {
+        let start = stored.iter().position(|&byte| byte == b':')? + 1;
+        let end = start.checked_add(str::from_utf8(&stored[..start - 1]).ok()?.parse().ok()?)?;
+        Some(Self { user: str::from_utf8(stored.get(start..end)?).ok()?.into(), info: stored.slice(end..) })
+    }
+}

@@ -1,0 +1,170 @@
+//! Users' profiles and friendships, and the export and erasure of everything held on a user.
+//!
+//! Each change raises the version of every user it touches, and then sends each a [`Notice`]. A notice can
+//! be lost, so whoever caches a user also compares [`Users::versions`] after a gap and on a timer.
+
+mod api;
+mod friends;
+mod notice;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use parking_lot::RwLock;
+use serde_json::value::{RawValue, to_raw_value};
+use sqlx::AssertSqlSafe;
+
+pub use self::friends::{Edit, Friends};
+pub use self::notice::{Notice, notice_channel};
+use crate::router::Router;
+use crate::store::{Database, Schema, StoreError, Tables, Transaction, now_ms, placeholders};
+
+static SCHEMA: Schema = Schema { feature: "users", steps: &[include_str!("schema-1.sql")] };
+
+/// Well below both databases' limits on parameters.
+const USERS_PER_QUERY: usize = 500;
+
+/// A feature that keeps data on users. Add it with [`Users::add_part`].
+pub trait UserData: Send + Sync {
+    /// Its key in an export.
+    fn name(&self) -> &'static str;
+
+    /// All that it holds on `user`, as JSON.
+    fn export<'a>(&'a self, user: &'a str) -> BoxFuture<'a, Result<Box<RawValue>, StoreError>>;
+
+    /// Removes all of that, queued writes included. Runs while the friendships still exist, and again
+    /// if the backend retries.
+    fn erase<'a>(&'a self, user: &'a str) -> BoxFuture<'a, Result<(), StoreError>>;
+
+    /// Called on the node that made a change, after its commit. Must not block.
+    fn changed(&self, _notice: &Notice) {}
+}
+
+#[derive(Clone)]
+pub struct Users {
+    tables: Tables,
+    router: Router,
+    parts: Arc<RwLock<Vec<Arc<dyn UserData>>>>,
+}
+
+impl Users {
+    pub fn new(database: &Database, router: &Router) -> Self {
+        Self { tables: database.tables(&SCHEMA), router: router.clone(), parts: Arc::default() }
+    }
+
+    pub fn add_part(&self, part: Arc<dyn UserData>) {
+        self.parts.write().push(part);
+    }
+
+    /// For features whose queries join `users` or `friendships`, or that call [`Users::touch`].
+    pub fn tables(&self) -> &Tables {
+        &self.tables
+    }
+
+    /// The profiles, as JSON text, of those who have one.
+    pub async fn profiles<U: AsRef<str>>(&self, users: &[U]) -> Result<HashMap<String, String>, StoreError> {
+        self.select("SELECT id, profile FROM users WHERE profile IS NOT NULL AND id IN", users).await
+    }
+
+    /// Unknown and erased users are left out; their version is 0.
+    pub async fn versions<U: AsRef<str>>(&self, users: &[U]) -> Result<HashMap<String, i64>, StoreError> {
+        self.select("SELECT id, version FROM users WHERE id IN", users).await
+    }
+
+    pub async fn set_profile(&self, user: &str, profile: Option<&str>) -> Result<(), StoreError> {
+        let mut transaction = self.tables.write().await?;
+        let mut notices = Self::touch(&mut transaction, &[user]).await?;
+        sqlx::query("UPDATE users SET profile = $2 WHERE id = $1")
+            .bind(user)
+            .bind(profile)
+            .execute(&mut *transaction)
+            .await?;
+        transaction.commit().await?;
+        notices.iter_mut().for_each(|notice| notice.profile = true);
+        self.announce(&notices);
+        Ok(())
+    }
+
+    /// Locks `users` and raises their versions. After the commit, [`Users::announce`] what this returns.
+    pub async fn touch(transaction: &mut Transaction, users: &[&str]) -> Result<Vec<Notice>, StoreError> {
+        // Everybody locks in one order, so nobody deadlocks.
+        let mut users = users.to_vec();
+        users.sort_unstable();
+        users.dedup();
+        let mut notices = Vec::with_capacity(users.len());
+        for users in users.chunks(USERS_PER_QUERY) {
+            let mut query = sqlx::query_as(AssertSqlSafe(format!(
+                "INSERT INTO users (id, version) VALUES {}
+                 ON CONFLICT (id) DO UPDATE SET version = users.version + 1 RETURNING id, version",
+                placeholders(1, users.len(), 2)
+            )));
+            // Starting from the clock, a user who is erased and made again never repeats a version.
+            let first_version = now_ms() * 1000;
+            for user in users {
+                query = query.bind(*user).bind(first_version);
+            }
+            let rows: Vec<(String, i64)> = query.fetch_all(&mut **transaction).await?;
+            notices.extend(rows.into_iter().map(|(user, version)| Notice {
+                user,
+                version,
+                ..Notice::default()
+            }));
+        }
+        Ok(notices)
+    }
+
+    pub fn announce(&self, notices: &[Notice]) {
+        let parts = self.parts.read().clone();
+        for notice in notices {
+            drop(self.router.publish(&notice_channel(&notice.user), notice.encode()));
+            parts.iter().for_each(|part| part.changed(notice));
+        }
+    }
+
+    /// Everything held on `user`: `user`, `profile`, `friends`, and a key for each part.
+    pub async fn export(&self, user: &str) -> Result<HashMap<&'static str, Box<RawValue>>, StoreError> {
+        let profile = self.profiles(&[user]).await?.remove(user);
+        let friends = self.friends(user).await?.users;
+        let own = [
+            ("user", to_raw_value(user)),
+            ("profile", RawValue::from_string(profile.unwrap_or_else(|| "null".into()))),
+            ("friends", to_raw_value(&friends)),
+        ];
+        let mut export = HashMap::new();
+        for (name, json) in own {
+            export.insert(
+                name,
+                json.map_err(|_| StoreError::Database(format!("a stored {name} is not JSON")))?,
+            );
+        }
+        let parts = self.parts.read().clone();
+        for part in parts {
+            export.insert(part.name(), part.export(user).await?);
+        }
+        Ok(export)
+    }
+
+    /// After an error, some data may remain: call it again.
+    pub async fn erase(&self, user: &str) -> Result<(), StoreError> {
+        let parts = self.parts.read().clone();
+        for part in parts {
+            part.erase(user).await?;
+        }
+        self.edit(user, &Edit::Erase).await
+    }
+
+    async fn select<U: AsRef<str>, T>(&self, sql: &str, users: &[U]) -> Result<HashMap<String, T>, StoreError>
+    where
+        T: for<'r> sqlx::Decode<'r, sqlx::Any> + sqlx::Type<sqlx::Any> + Send + Unpin,
+    {
+        let mut found = HashMap::new();
+        for users in users.chunks(USERS_PER_QUERY) {
+            let query = sqlx::query_as(AssertSqlSafe(format!("{sql} {}", placeholders(1, 1, users.len()))));
+            let query = users.iter().fold(query, |query, user| query.bind(user.as_ref()));
+            let rows: Vec<(String, T)> = query.fetch_all(self.tables.read().await?).await?;
+            found.extend(rows);
+        }
+        Ok(found)
+    }
+}
