@@ -109,21 +109,3 @@ fn refuse_self(is_own_friend: bool) -> Result<(), Error> {
         Ok(())
     }
 }
-
-impl Methods {
-    /// [`Methods::add`] for a handler that takes its own clone of `state`.
-    pub fn add_with<State, Request, Response, Call>(
-        &mut self,
-        state: &State,
-        name: &'static str,
-        handler: impl Fn(State, Request) -> Call + Send + Sync + 'static,
-    ) where
-        State: Clone + Send + Sync + 'static,
-        Request: serde::de::DeserializeOwned,
-        Response: Serialize,
-        Call: Future<Output = Result<Response, Error>> + Send + 'static,
-    {
-        let state = state.clone();
-        self.add(name, move |request| handler(state.clone(), request));
-    }
-}
