@@ -1,4 +1,5 @@
 //! Tests against real etcd, Redis and nodes, in one binary so that they link once.
 
 mod dev;
+mod stores;
 mod support;
