@@ -16,6 +16,7 @@
 pub mod dialect;
 mod graph;
 mod load;
+pub mod search;
 
 pub use graph::Graph;
 pub use load::{Counts, Latency, Load, Loss, Plan, Report};

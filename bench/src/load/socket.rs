@@ -5,6 +5,7 @@ use std::{
     net::SocketAddr,
     path::Path,
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
@@ -86,6 +87,8 @@ impl Socket {
     pub fn dial(endpoint: &Endpoint, registry: &Registry, token: Token) -> io::Result<Self> {
         let mut tcp = TcpStream::connect(endpoint.address)?;
         tcp.set_nodelay(true)?;
+        // Closing leaves no TIME_WAIT behind, which would slow the next storm's search for free ports.
+        socket2::SockRef::from(&tcp).set_linger(Some(Duration::ZERO))?;
         registry.register(&mut tcp, token, Interest::READABLE | Interest::WRITABLE)?;
         let transport: Box<dyn Transport> = match endpoint.tls.clone() {
             Some((config, name)) => Box::new(StreamOwned::new(
