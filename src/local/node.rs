@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use jsonwebtoken::{EncodingKey, Header};
 use serde_json::{Value, json};
 
 use super::process::deref_to_process;
@@ -32,8 +31,7 @@ impl Secrets {
 
     /// A token with exactly these claims.
     pub fn sign(&self, claims: &Value) -> String {
-        let key = EncodingKey::from_secret(self.token_secret.as_bytes()).expect("the secret is not empty");
-        jsonwebtoken::encode(&Header::default(), claims, &key).expect("HS256 signs any JSON")
+        crate::auth::sign(&self.token_secret, claims).expect("the secret is not empty")
     }
 }
 
