@@ -1,0 +1,143 @@
+//! A backend's orders about a user's connections, carried to every node on one internal channel.
+
+use serde::{Deserialize, Serialize};
+
+use super::joining::Origin;
+use super::worker::Worker;
+use super::{Gateway, TopicId, meters, publish_error};
+use crate::auth::{Flag, Grant, Overrides, check_channel_name};
+use crate::protocol::{Close, Error, ErrorCode, StreamPosition, SubscribeRequest, Unsubscribe};
+use crate::router::Event;
+
+/// The name carries the format's version.
+pub(super) const CHANNEL: &str = "~control:1";
+/// No real topic has serial 0.
+pub(super) const TOPIC: TopicId = TopicId { slot: 0, serial: 0 };
+
+/// Some of a user's current connections, on all nodes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Audience {
+    pub user: String,
+    /// Only the connection with this client ID.
+    pub client: Option<String>,
+    /// Client IDs to leave out.
+    pub except: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Order {
+    audience: Audience,
+    action: Action,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Action {
+    Subscribe { channel: String, grant: GrantText, since: Option<StreamPosition> },
+    Unsubscribe { channel: String },
+    Disconnect { code: u16, reason: String },
+}
+
+/// A [`Grant`] as it travels. Its payloads are checked JSON, and so text.
+#[derive(Clone, Serialize, Deserialize)]
+struct GrantText {
+    expires_at: Option<u64>,
+    info: String,
+    data: String,
+    overrides: [Option<bool>; 5],
+}
+
+impl From<Grant> for GrantText {
+    fn from(Grant { expires_at, info, data, overrides }: Grant) -> Self {
+        let Overrides { presence, join_leave, force_push_join_leave, force_recovery, force_positioning } =
+            overrides;
+        let flags = [presence, join_leave, force_push_join_leave, force_recovery, force_positioning];
+        let [info, data] = [info, data].map(|json| String::from_utf8_lossy(&json).into_owned());
+        Self { expires_at, info, data, overrides: flags.map(|flag| Some(flag?.value)) }
+    }
+}
+
+impl From<GrantText> for Grant {
+    fn from(GrantText { expires_at, info, data, overrides }: GrantText) -> Self {
+        let [presence, join_leave, force_push_join_leave, force_recovery, force_positioning] =
+            overrides.map(|value| Some(Flag { value: value? }));
+        let overrides =
+            Overrides { presence, join_leave, force_push_join_leave, force_recovery, force_positioning };
+        Self { expires_at, info: info.into(), data: data.into(), overrides }
+    }
+}
+
+/// Each of these returns once the order is on its way to all nodes, and succeeds if there is no such connection.
+impl Gateway {
+    /// Starts server-side subscriptions. Reserved channels are refused.
+    pub async fn subscribe_user(
+        &self,
+        audience: Audience,
+        channel: &str,
+        grant: Grant,
+        since: Option<StreamPosition>,
+    ) -> Result<(), Error> {
+        self.0.namespaces.resolve(channel)?;
+        self.order(audience, Action::Subscribe { channel: channel.into(), grant: grant.into(), since }).await
+    }
+
+    pub async fn unsubscribe_user(&self, audience: Audience, channel: &str) -> Result<(), Error> {
+        check_channel_name(channel)?;
+        self.order(audience, Action::Unsubscribe { channel: channel.into() }).await
+    }
+
+    pub async fn disconnect_user(&self, audience: Audience, close: Close) -> Result<(), Error> {
+        if !(3000..5000).contains(&close.code) {
+            return Err(ErrorCode::BadRequest.because("a disconnect code is from 3000 to 4999"));
+        }
+        // Some SDKs misread a reason that is empty or JSON, and then reconnect when they should not.
+        let is_json = serde_json::from_str::<serde::de::IgnoredAny>(&close.reason).is_ok();
+        if is_json || !(1..=Close::MAX_REASON).contains(&close.reason.len()) {
+            return Err(ErrorCode::BadRequest.because("a disconnect reason is 1 to 123 bytes of plain words"));
+        }
+        self.order(audience, Action::Disconnect { code: close.code, reason: close.reason.into() }).await
+    }
+
+    async fn order(&self, audience: Audience, action: Action) -> Result<(), Error> {
+        if audience.user.is_empty() {
+            return Err(ErrorCode::BadRequest.because("user is empty"));
+        }
+        let order = serde_json::to_vec(&Order { audience, action }).expect("an order serialises");
+        self.check_payload_size(&order)?;
+        self.0.router.publish(CHANNEL, order).await.map_err(publish_error)
+    }
+}
+
+impl Worker {
+    pub fn take_order(&mut self, event: Event) {
+        let Event::Message(message) = event else { return };
+        let Ok(Order { audience, action }) = serde_json::from_slice(&message.data) else {
+            return meters::dropped("unknown format", 1);
+        };
+        for id in self.hub.connections_of(&audience.user) {
+            let Some(client) = self.hub.client(id).cloned() else { continue };
+            if audience.client.as_ref().is_some_and(|only| *only != client.id)
+                || audience.except.contains(&client.id)
+            {
+                continue;
+            }
+            match action.clone() {
+                Action::Subscribe { channel, grant, since } => {
+                    let recover = since.is_some();
+                    let StreamPosition { offset, epoch } = since.unwrap_or_default();
+                    let request = SubscribeRequest { channel, recover, offset, epoch, ..Default::default() };
+                    let joined = (self.route(&request.channel))
+                        .and_then(|route| self.join(&client, Origin::Backend, route, request, grant.into()));
+                    if let Err(error) = joined {
+                        self.hub.report_refusal(id, Origin::Backend, error);
+                    }
+                }
+                Action::Unsubscribe { channel } => self.hub.end_channel(id, &channel, Unsubscribe::server()),
+                Action::Disconnect { code, reason } => {
+                    self.hub.close(id, &Close { code, reason: reason.into() })
+                }
+            }
+            self.settle();
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! One client's socket, driven without a task: when it can go on, its waker names it in the worker's inbox.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+
+use super::ids::ConnectionId;
+use super::inbox::Inbox;
+
+pub(super) type Transport = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+struct Bell {
+    inbox: Arc<Inbox>,
+    connection: ConnectionId,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.inbox.ring(self.connection);
+    }
+}
+
+pub(super) struct Socket {
+    transport: Transport,
+    waker: Waker,
+    /// Bytes that must leave before any others: the rest of a frame, then control frames.
+    unsent: Vec<u8>,
+    blocked: bool,
+}
+
+impl Socket {
+    pub fn new(transport: Transport, inbox: Arc<Inbox>, connection: ConnectionId) -> Self {
+        let waker = Arc::new(Bell { inbox, connection }).into();
+        Self { transport, waker, unsent: Vec::new(), blocked: false }
+    }
+
+    /// Returns how much was read; with nothing to read, that is 0 and the waker is set.
+    pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut buffer = ReadBuf::new(buffer);
+        match Pin::new(&mut self.transport).poll_read(&mut Context::from_waker(&self.waker), &mut buffer)? {
+            Poll::Pending => Ok(0),
+            Poll::Ready(()) if buffer.filled().is_empty() => Err(io::ErrorKind::UnexpectedEof.into()),
+            Poll::Ready(()) => Ok(buffer.filled().len()),
+        }
+    }
+
+    /// Writes what the socket takes now, and keeps the rest.
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let written = if self.blocked { 0 } else { self.write_some(bytes)? };
+        self.unsent.extend_from_slice(&bytes[written..]);
+        Ok(())
+    }
+
+    /// Tries again with what was kept.
+    pub fn resume(&mut self) -> io::Result<()> {
+        if self.blocked {
+            let unsent = std::mem::take(&mut self.unsent);
+            self.blocked = false;
+            self.write(&unsent)?;
+        }
+        Ok(())
+    }
+
+    /// Tells the peer that nothing more will come, while its last bytes can still be read.
+    pub fn shut_down(&mut self) {
+        // Whatever the outcome, the socket is dropped at its deadline.
+        let _ = Pin::new(&mut self.transport).poll_shutdown(&mut Context::from_waker(&self.waker));
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.blocked
+    }
+
+    pub fn unsent(&self) -> usize {
+        self.unsent.len()
+    }
+
+    fn write_some(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let context = &mut Context::from_waker(&self.waker);
+        let mut written = 0;
+        while written < bytes.len() {
+            match Pin::new(&mut self.transport).poll_write(context, &bytes[written..])? {
+                Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Poll::Ready(count) => written += count,
+                Poll::Pending => break,
+            }
+        }
+        // TLS may have taken everything and still hold records that the socket refused.
+        self.blocked =
+            written < bytes.len() || Pin::new(&mut self.transport).poll_flush(context)?.is_pending();
+        Ok(written)
+    }
+}
