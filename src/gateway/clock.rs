@@ -28,7 +28,11 @@ impl Add<Duration> for Tick {
     type Output = Self;
 
     fn add(self, time: Duration) -> Self {
-        Self(self.0.saturating_add(u32::try_from(time.as_millis() / TICK.as_millis()).unwrap_or(u32::MAX)))
+        Self(
+            self.0.saturating_add(
+                u32::try_from(time.as_millis().div_ceil(TICK.as_millis())).unwrap_or(u32::MAX),
+            ),
+        )
     }
 }
 

@@ -123,7 +123,7 @@ impl Hub {
 
     pub(super) fn end_all(&mut self, topic: u32, why: &Unsubscribe) {
         // From the back, so that the sorted list does not shift.
-        for slot in self.topics[topic].subscribers.to_vec().into_iter().rev() {
+        while let Some(&slot) = self.topics[topic].subscribers.last() {
             self.end(self.id(slot), self.topics.id(topic), why.clone());
         }
     }

@@ -47,7 +47,7 @@ impl Worker {
             let mut buffer = vec![0; READ_BUFFER_BYTES];
             loop {
                 let turn = Instant::now();
-                let now = Tick(0) + (turn - started);
+                let now = Tick(((turn - started).as_millis() / TICK.as_millis()) as u32);
                 self.take_turn(now, &mut buffer);
                 self.hub.meters.busy_micros.increment(turn.elapsed().as_micros() as u64);
 
