@@ -8,11 +8,15 @@ pub(super) fn parse(text: &str) -> Result<Graph> {
     let mut edges = Vec::new();
     let lines = text.lines().flat_map(|line| line.split('\r'));
     for (line, number) in lines.zip(1..) {
-        let content = line.split(['#', '%']).next().unwrap_or_default();
-        let fields: Vec<_> = content
+        let mut fields: Vec<_> = line
             .split(|c: char| c.is_whitespace() || ",;|\"'".contains(c))
-            .filter(|field| !field.is_empty() && *field != "{}")
+            .filter(|field| !field.is_empty())
+            .take_while(|field| !starts_comment(field))
             .collect();
+        // Labels after the pair are harmless. A third number could be a weight, or follow a row index.
+        if !fields.iter().skip(2).any(|field| is_numeric(field)) {
+            fields.truncate(2);
+        }
         let users: Option<Vec<u64>> = fields.iter().map(|field| user_number(field)).collect();
         let is_heading = edges.is_empty() && fields.iter().take(2).all(|field| !is_numeric(field));
         match users.as_deref() {
@@ -20,7 +24,7 @@ pub(super) fn parse(text: &str) -> Result<Graph> {
             Some(&[a, b]) => edges.push((a, b)),
             None if is_heading => {}
             _ => bail!(
-                "line {number} is {:?}: a line must hold two whole user numbers and nothing else, such as \"12 40\"",
+                "line {number} is {:?}: a line must hold two whole user numbers and no other number, such as \"12 40\"",
                 line.chars().take(60).collect::<String>()
             ),
         }
@@ -39,6 +43,11 @@ fn user_number(field: &str) -> Option<u64> {
     field.strip_suffix(".0").unwrap_or(field).parse().ok()
 }
 
+/// Spreadsheets spell a broken cell `#N/A` or `#REF!`.
+fn starts_comment(field: &str) -> bool {
+    field.starts_with(['#', '%']) && field != "#N/A" && !field.ends_with(['!', '?'])
+}
+
 fn is_numeric(field: &str) -> bool {
     field.parse::<f64>().is_ok()
 }
@@ -55,7 +64,7 @@ mod tests {
             "# Nodes: 4\n10\t20\n10\t30\n20\t30\n30\t9000000000",
             "Friends in 2024\r\n\r\nsource,target\r\n0,1\r\n0,2\r\n,\r\n1,2\r\n2,3\r\n",
             "\"a\";\"b\"\r\"0\";\"1\"\r\"0\";\"2\"\r\"1\";\"2\"\r\"2\";\"3\"",
-            "0 1 {}\n1 0 {}\n2.0 0.0\n1 1\n1 2 # twice\n1 2\n3 2\n",
+            "0 1 {}\n1 0 {}\n2.0 0.0 family\n1 1\n1 2 # twice\n1 2\n3 2\n",
         ] {
             assert_eq!(parse(text).unwrap(), triangle_and_tail, "{text:?}");
         }
@@ -68,6 +77,7 @@ mod tests {
             ("0,0,1\n", "line 1"),
             ("0 1\nann bob\n", "line 2"),
             ("-1 2\n", "line 1"),
+            ("0,1\n#N/A,1\n", "line 2"),
             ("", "no friendship"),
         ] {
             let error = parse(text).unwrap_err().to_string();

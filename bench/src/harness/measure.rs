@@ -28,15 +28,14 @@ pub async fn warmed_up(plan: Plan) -> Result<Load> {
 pub async fn offer(load: &Load, rate: f64, duration: Duration, bound: Duration) -> (Report, bool) {
     load.set_rate(rate).await;
     let started = Instant::now();
+    let one_percent = (rate * duration.as_secs_f64() / 100.0) as u64;
     let mut is_hopeless = false;
     while started.elapsed() < duration && !is_hopeless {
         sleep(Duration::from_millis(100)).await;
-        // Past this many late deliveries, the rest of the run cannot bring p99 back.
-        let (latency, allowance) = (load.latency().await, 0.01 * rate * duration.as_secs_f64());
-        let overdue =
-            rate * started.elapsed().saturating_sub(bound * 2).as_secs_f64() - latency.deliveries as f64;
-        let late = if latency.p50 > bound { latency.deliveries as f64 / 2.0 } else { 0.0 };
-        is_hopeless = late.max(overdue / 2.0) > allowance * 2.0;
+        // An estimate, since fan-out varies; hence the wider margins.
+        let long_due = (rate * started.elapsed().saturating_sub(bound * 2).as_secs_f64()) as u64;
+        let overdue = long_due.saturating_sub(load.counts().await.delivered);
+        is_hopeless = load.slower_than(bound).await > one_percent || overdue > one_percent * 5;
     }
     (load.settle().await, !is_hopeless)
 }

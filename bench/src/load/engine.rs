@@ -244,10 +244,10 @@ impl Engine {
             && self.ledger.everyone_has_caught_up()
     }
 
-    pub fn latency(&self) -> Latency {
+    pub fn latencies(&self) -> Histogram<u64> {
         let mut all = Latency::histogram();
         self.ledger.periods.iter().for_each(|(_, period)| all += period);
-        Latency::of(&all)
+        all
     }
 
     /// Writes off what is still owed, and starts the accounts afresh.
@@ -257,7 +257,7 @@ impl Engine {
         self.ledger.close_before(Micros::MAX);
         let periods = self.ledger.periods.iter().filter(|(_, period)| !period.is_empty());
         let report = Report {
-            latency: self.latency(),
+            latency: Latency::of(&self.latencies()),
             periods: periods.map(|(name, period)| (name.clone(), Latency::of(period))).collect(),
             counts: std::mem::take(&mut self.ledger.counts),
             losses: std::mem::take(&mut self.ledger.losses),

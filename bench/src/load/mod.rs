@@ -156,9 +156,10 @@ impl Load {
         self.ask(|engine| engine.ledger.counts).await
     }
 
-    /// The latency so far, over all periods.
-    pub async fn latency(&self) -> Latency {
-        self.ask(|engine| engine.latency()).await
+    /// How many deliveries so far took longer than `bound`.
+    pub async fn slower_than(&self, bound: Duration) -> u64 {
+        let latencies = self.ask(|engine| engine.latencies()).await;
+        latencies.len() - latencies.count_between(0, bound.as_micros() as u64)
     }
 
     /// Stops publishing and churn, waits for what is owed, and reports. The clients stay, and

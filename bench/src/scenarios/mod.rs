@@ -4,6 +4,7 @@ mod chart;
 mod connect;
 mod failover;
 mod fan_out;
+mod graph;
 mod history;
 mod http_publish;
 mod memory;
@@ -37,6 +38,7 @@ const ALL: &[Scenario] = scenarios! {
     "friends-limit" => fan_out::friends_limit, "The highest friends rate within each p99 bound";
     "broadcast-limit" => fan_out::broadcast_limit, "The highest broadcast rate within each p99 bound";
     "protobuf" => fan_out::protobuf_limit, "The highest friends rate over Protobuf";
+    "graph" => graph::describe, "Describes the friends graph, to check how a --graph file was read";
     "chart" => chart::run, "Draws p99 against the friends rate";
     "memory" => memory::run, "Memory per idle connection and per subscription";
     "connect" => connect::run, "Connects and subscribes a second";
