@@ -15,7 +15,7 @@ use crate::protocol::{Empty, Error, ErrorCode};
 pub(super) const BATCH: &str = "batch";
 const MAX_BATCH: usize = 10_000;
 /// How many commands of a parallel batch, or channels of a broadcast, are under way at once.
-pub(super) const IN_FLIGHT: usize = 256;
+pub const IN_FLIGHT: usize = 256;
 
 type Json = Box<RawValue>;
 type Handler = Box<dyn Fn(&RawValue) -> BoxFuture<'static, Result<Json, Error>> + Send + Sync>;
@@ -33,7 +33,7 @@ pub struct Methods(BTreeMap<&'static str, Method>);
 /// What a call gives, under the key that names its kind.
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Outcome<T> {
+pub enum Outcome<T> {
     Result(T),
     Error(Error),
 }
@@ -140,7 +140,8 @@ impl Methods {
     }
 }
 
-pub(super) fn parse<'a, T: Deserialize<'a>>(params: &'a RawValue) -> Result<T, Error> {
+/// Reads a method's parameters, or gives error 107 with the cause.
+pub fn parse<'a, T: Deserialize<'a>>(params: &'a RawValue) -> Result<T, Error> {
     serde_json::from_str(params.get()).map_err(|error| ErrorCode::BadRequest.because(error))
 }
 

@@ -6,4 +6,4 @@ mod http;
 mod methods;
 
 pub use http::{MAX_BODY, routes};
-pub use methods::Methods;
+pub use methods::{IN_FLIGHT, Methods, Outcome, parse};

@@ -1,4 +1,5 @@
 //! What is built on the gateway, the router and the stores: one folder each.
 
+pub mod backend;
 pub mod sessions;
 pub mod users;

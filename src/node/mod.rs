@@ -1,1 +1,18 @@
-//! node
+//! The `ringway` program: its settings, and the wiring of the router, the gateway and the features.
+
+mod config;
+mod features;
+mod health;
+#[path = "../cluster/secrets.rs"]
+mod secrets;
+mod serve;
+mod setup;
+mod telemetry;
+mod token;
+
+pub use config::{Config, Flags};
+pub use serve::serve;
+pub use setup::check;
+pub use token::token;
+
+use crate::cluster::{Access, Error, Secret};
