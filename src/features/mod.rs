@@ -1,5 +1,8 @@
 //! What is built on the gateway, the router and the stores: one folder each.
 
 pub mod backend;
+pub mod channel_presence;
+pub mod history;
+pub mod recovery;
 pub mod sessions;
 pub mod users;
