@@ -45,7 +45,11 @@ pub struct Client {
 impl Client {
     /// Opens a socket and sends nothing.
     pub async fn open(node: &Node, encoding: Encoding) -> Self {
-        let mut request = node.websocket_url().into_client_request().unwrap();
+        Self::open_url(&node.websocket_url(), encoding).await
+    }
+
+    pub async fn open_url(url: &str, encoding: Encoding) -> Self {
+        let mut request = url.into_client_request().unwrap();
         if encoding == Encoding::Protobuf {
             request.headers_mut().insert("Sec-WebSocket-Protocol", "centrifuge-protobuf".parse().unwrap());
         }

@@ -10,7 +10,7 @@ use ringway::local::{Cluster, ClusterBuilder, PATIENCE, wait_for};
 
 pub use self::client::{Client, Closed, Encoding};
 pub use self::http::{api, api_error, api_reply};
-pub use self::programs::{ring_admin, ringway};
+pub use self::programs::{chromium, ring_admin, ringway};
 pub use ringway::local::http;
 
 /// A cluster with this many nodes.

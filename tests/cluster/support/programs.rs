@@ -3,11 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ringway::local::Cluster;
+use ringway::local::{Cluster, find_program};
 use tokio::process::Command;
 
 pub fn ringway() -> &'static Path {
     Path::new(env!("CARGO_BIN_EXE_ringway"))
+}
+
+pub fn chromium() -> PathBuf {
+    find_program("chromium-browser", "chromium-browser")
+        .or_else(|_| find_program("chromium", "chromium"))
+        .unwrap()
 }
 
 /// `ring-admin`, pointed at `cluster`; add the subcommand.
