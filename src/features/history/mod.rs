@@ -14,11 +14,9 @@ use self::log::{Append, RedisLog};
 use super::recovery::Recovery;
 use crate::auth::{Namespace, Namespaces};
 use crate::gateway::{Answer, Claim, Feature, Gateway, Hub, Pending, publish_error};
-use crate::protocol::{Error, ErrorCode, HistoryRequest, HistoryResult, Publication, StreamPosition};
+use crate::protocol::{Error, HistoryRequest, HistoryResult, Publication, StreamPosition};
 use crate::router::{PublishError, Router};
 use crate::store::StateRedis;
-
-const MAX_IDEMPOTENCY_KEY: usize = 255;
 
 #[derive(Clone)]
 pub struct History {
@@ -53,10 +51,9 @@ impl History {
         publication: Publication,
         idempotency_key: Option<&str>,
     ) -> impl Future<Output = Result<StreamPosition, Error>> + use<> {
-        let queued = idempotency_key.map(check_key).transpose().and_then(|key| {
-            let (namespace, idempotency_key) = (namespace.clone(), key.map(String::from));
-            self.appender.append(Append { channel: channel.into(), publication, namespace, idempotency_key })
-        });
+        let (namespace, idempotency_key) = (namespace.clone(), idempotency_key.map(String::from));
+        let queued =
+            self.appender.append(Append { channel: channel.into(), publication, namespace, idempotency_key });
         async move { queued?.await }
     }
 
@@ -67,7 +64,7 @@ impl History {
         key: &str,
         publish: impl FnOnce() -> F,
     ) -> Result<(), Error> {
-        if !self.log.claim(channel, check_key(key)?).await? {
+        if !self.log.claim(channel, key).await? {
             return Ok(());
         }
         let outcome = publish().await;
@@ -77,15 +74,6 @@ impl History {
         }
         outcome.map_err(publish_error)
     }
-}
-
-fn check_key(key: &str) -> Result<&str, Error> {
-    if key.len() > MAX_IDEMPOTENCY_KEY {
-        return Err(ErrorCode::BadRequest.because(format_args!(
-            "idempotency_key is longer than the limit of {MAX_IDEMPOTENCY_KEY} bytes"
-        )));
-    }
-    Ok(key)
 }
 
 impl Feature for History {

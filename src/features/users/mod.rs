@@ -15,6 +15,7 @@ use parking_lot::RwLock;
 use serde_json::value::{RawValue, to_raw_value};
 use sqlx::AssertSqlSafe;
 
+pub use self::api::UserId;
 pub use self::friends::{Edit, Friends};
 pub use self::notice::{Notice, notice_channel};
 use crate::router::Router;
