@@ -6,6 +6,7 @@ mod decide;
 mod etcd;
 mod keys;
 mod records;
+mod secrets;
 pub(crate) mod session;
 mod snapshot;
 pub(crate) mod stamp;
@@ -16,6 +17,7 @@ pub use decide::DEFAULT_PACE;
 pub use etcd::{Etcd, Write};
 pub use keys::{Key, Keys};
 pub use records::{Ahead, Outcome, PastChange, Registration, Request};
+pub use secrets::{AccessSettings, secret};
 pub use snapshot::{Snapshot, Stored};
 
 /// Why the cluster could not be reached or used.
