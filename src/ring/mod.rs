@@ -7,6 +7,8 @@ mod address;
 pub mod coordinator;
 mod entry;
 mod envelope;
+#[cfg(test)]
+mod exploration;
 mod fence;
 mod layout;
 pub mod listener;

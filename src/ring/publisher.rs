@@ -202,7 +202,7 @@ impl<T> Publisher<T> {
         let owner = route.publishing().owner(channel);
         if self.lanes_draining > 0 {
             let old = route.old_owner(channel);
-            if old != owner && self.lanes[&old].draining {
+            if old != owner && self.lanes.get(&old).is_some_and(|lane| lane.draining) {
                 return Some((old, true));
             }
         }

@@ -269,6 +269,11 @@ impl<A: Audience> Listener<A> {
         }
     }
 
+    #[cfg(test)]
+    pub(super) fn audience(&self, name: &str) -> Option<&A> {
+        Some(&self.channels[self.slot(name)? as usize].audience)
+    }
+
     fn slot(&self, name: &str) -> Option<u32> {
         let is_named = |&slot: &u32| &*self.channels[slot as usize].name == name;
         self.slots.find(self.hasher.hash_one(name), is_named).copied()
@@ -304,6 +309,6 @@ impl<A: Audience> Listener<A> {
 /// Leaves out the name index and the totals, so that listeners that will behave alike print alike.
 impl<A: fmt::Debug> fmt::Debug for Listener<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (&self.route, &self.channels, &self.links, self.sweep, self.acknowledged).fmt(f)
+        (&self.route, Vec::from_iter(&self.channels), &self.links, self.sweep, self.acknowledged).fmt(f)
     }
 }
