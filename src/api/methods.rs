@@ -46,7 +46,7 @@ impl<T> From<Result<T, Error>> for Outcome<T> {
 
 #[derive(Deserialize)]
 struct Batch<'a> {
-    #[serde(borrow, default)]
+    #[serde(borrow)]
     commands: Vec<&'a RawValue>,
     #[serde(default)]
     parallel: bool,

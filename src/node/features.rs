@@ -8,8 +8,11 @@ use super::setup::Setup;
 use crate::api::Methods;
 use crate::features::backend::publish::Publisher;
 use crate::features::backend::{connections, info};
+use crate::features::channel_presence::ChannelPresence;
+use crate::features::history::History;
 use crate::features::users::Users;
-use crate::gateway::{FeatureFactory, Gateway};
+use crate::gateway::{Feature, FeatureFactory, Gateway};
+use crate::protocol::{Empty, ErrorCode};
 use crate::router::Router;
 
 #[derive(Default)]
@@ -23,21 +26,48 @@ pub struct Features {
 }
 
 impl Features {
-    pub fn start(_config: &Config, setup: &Setup, router: &Router, gateway: &Gateway) -> Result<Self> {
-        let Setup { namespaces, database, webhooks, .. } = setup;
+    pub fn start(config: &Config, setup: &Setup, router: &Router, gateway: &Gateway) -> Result<Self> {
+        let Setup { namespaces, state, database, webhooks, .. } = setup;
         let mut all = Self::default();
 
+        let history = state.as_ref().map(|state| History::start(state, router, gateway, namespaces.clone()));
+        if let Some(history) = &history {
+            history.methods(&mut all.methods);
+            all.plug(history);
+        }
+        if let Some(state) = state {
+            let presence =
+                ChannelPresence::start(state, router, namespaces.clone(), webhooks, config.session_ttl);
+            presence.methods(&mut all.methods);
+            all.plug(&presence);
+            all.flushes.push(Box::pin(async move { presence.flush().await }));
+        } else {
+            for name in ["history", "history_remove", "presence", "presence_stats"] {
+                let missing = || ErrorCode::NotAvailable.because("this node has no state Redis");
+                all.methods.add(name, move |Empty {}| std::future::ready(Err::<(), _>(missing())));
+            }
+        }
         if let Some(database) = database {
             Users::new(database, router).methods(&mut all.methods);
         }
 
-        let publisher =
-            Publisher { router: router.clone(), gateway: gateway.clone(), namespaces: namespaces.clone() };
+        let publisher = Publisher {
+            router: router.clone(),
+            gateway: gateway.clone(),
+            namespaces: namespaces.clone(),
+            history,
+        };
         publisher.methods(&mut all.methods);
         connections::methods(gateway, &mut all.methods);
         info::start(&setup.router.name, router, gateway, &mut all.methods);
 
         webhooks.check_events()?;
         Ok(all)
+    }
+
+    /// Gives each of the gateway's workers a clone.
+    fn plug(&mut self, feature: &(impl Feature + Clone + Sync)) {
+        let feature = feature.clone();
+        self.plugins.push(Box::new(move || Box::new(feature.clone())));
     }
 }

@@ -9,20 +9,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::{IN_FLIGHT, Methods, Outcome};
 use crate::auth::{Namespaces, inline_or_base64};
+use crate::features::history::History;
 use crate::gateway::{Envelope, Gateway, publish_error};
 use crate::protocol::{Error, ErrorCode, PayloadError, Publication, StreamPosition, json_payload, payload};
-use crate::router::Router;
+use crate::router::{Message, PublishError, Router};
 
 const MAX_CHANNELS: usize = 100_000;
 const MAX_TAG_BYTES: usize = 4096;
-const MAX_KEY_BYTES: usize = 255;
 
 /// Publishes for the backend.
-#[derive(Clone)]
 pub struct Publisher {
     pub router: Router,
     pub gateway: Gateway,
     pub namespaces: Arc<Namespaces>,
+    /// `None` without a state Redis.
+    pub history: Option<History>,
 }
 
 /// The parameters of both methods.
@@ -82,11 +83,6 @@ impl Publisher {
             return Err(bad_request(format!("tags are larger than the limit of {MAX_TAG_BYTES} bytes")));
         }
         let idempotency_key = request.idempotency_key.filter(|key| !key.is_empty());
-        if idempotency_key.as_ref().is_some_and(|key| key.len() > MAX_KEY_BYTES) {
-            return Err(bad_request(format!(
-                "idempotency_key is longer than the limit of {MAX_KEY_BYTES} bytes"
-            )));
-        }
         let bytes = inline_or_base64(request.data, request.b64data.as_deref())?;
         self.gateway.check_payload_size(&bytes)?;
         let skip_history = request.skip_history.unwrap_or_default();
@@ -98,14 +94,27 @@ impl Publisher {
         let namespace = self.namespaces.resolve(&channel)?;
         let data = if namespace.binary { content.bytes.clone() } else { content.json.clone()? };
         let publication = Publication { data, tags: content.tags.clone(), ..Publication::default() };
-        if (namespace.has_history() && !content.skip_history) || content.idempotency_key.is_some() {
-            return Err(ErrorCode::NotAvailable.because("history and idempotency keys need a state Redis"));
+        let key = content.idempotency_key.as_deref();
+        if namespace.has_history() && !content.skip_history {
+            return self.history()?.append(&channel, namespace, publication, key).await;
         }
-        let (done, confirmed) = tokio::sync::oneshot::channel();
         let message = Envelope::publication(publication).checked(!namespace.binary).into_message();
-        self.router.publish_with(&channel, message, |outcome| _ = done.send(outcome));
-        confirmed.await.map_err(|_| ErrorCode::Internal)?.map_err(publish_error)?;
+        match key {
+            Some(key) => self.history()?.once(&channel, key, || self.send(&channel, message)).await?,
+            None => self.send(&channel, message).await.map_err(publish_error)?,
+        }
         Ok(StreamPosition::default())
+    }
+
+    async fn send(&self, channel: &str, message: Message) -> Result<(), PublishError> {
+        let (done, confirmed) = tokio::sync::oneshot::channel();
+        self.router.publish_with(channel, message, |outcome| _ = done.send(outcome));
+        confirmed.await.unwrap_or(Err(PublishError::Unknown))
+    }
+
+    fn history(&self) -> Result<&History, Error> {
+        let missing = || ErrorCode::NotAvailable.because("history and idempotency keys need a state Redis");
+        self.history.as_ref().ok_or_else(missing)
     }
 }
 
