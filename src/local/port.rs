@@ -1,6 +1,6 @@
 //! Loopback ports that stay ours while their server is down.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 
 use anyhow::{Context, Result};
 use tokio::net::TcpSocket;
@@ -13,6 +13,8 @@ use tokio::net::TcpSocket;
 pub struct Port {
     address: SocketAddr,
     _hold: TcpSocket,
+    /// Two launchers that ask for one number could both hold it, but only one gets its UDP twin.
+    _claim: Option<UdpSocket>,
 }
 
 impl Port {
@@ -21,17 +23,20 @@ impl Port {
         Self::hold(0).context("cannot reserve a loopback port")
     }
 
-    /// Reserves `number`, or any free port if there is none or something listens there.
+    /// Reserves `number`, or any free port if there is none or it is taken.
     pub fn preferring(number: Option<u16>) -> Result<Self> {
-        let vacant = number.filter(|number| TcpListener::bind((Ipv4Addr::LOCALHOST, *number)).is_ok());
-        vacant.and_then(|number| Self::hold(number).ok()).map_or_else(Self::free, Ok)
+        let claim = |number| {
+            let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
+            Some(Self { _claim: Some(claim), ..Self::hold(number).ok()? })
+        };
+        number.and_then(claim).map_or_else(Self::free, Ok)
     }
 
     fn hold(number: u16) -> std::io::Result<Self> {
         let socket = TcpSocket::new_v4()?;
         socket.set_reuseaddr(true)?;
         socket.bind((Ipv4Addr::LOCALHOST, number).into())?;
-        Ok(Self { address: socket.local_addr()?, _hold: socket })
+        Ok(Self { address: socket.local_addr()?, _hold: socket, _claim: None })
     }
 
     pub fn address(&self) -> SocketAddr {

@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use ringway::Router;
-use ringway::local::{Cluster, Etcd, EtcdOptions, Metrics, Postgres, Proxy, Redis, RedisCluster, Sentinel};
+use ringway::local::{
+    Cluster, Etcd, EtcdOptions, Metrics, Port, Postgres, Proxy, Redis, RedisCluster, Sentinel,
+};
 use sqlx::Connection;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -152,4 +154,12 @@ async fn routers_join_a_cluster_through_its_proxies_and_follow_a_resize() {
         (snapshot.state.as_ref().unwrap().to.to_string(), snapshot.standbys.len()),
         ("p_1 p_2 p_3".into(), 1)
     );
+}
+
+#[test]
+fn a_preferred_port_goes_to_one_launcher() {
+    let wanted = Port::free().unwrap();
+    let [first, second] = [(); 2].map(|()| Port::preferring(Some(wanted.number())).unwrap());
+    assert_eq!(first.number(), wanted.number());
+    assert_ne!(second.number(), wanted.number());
 }
