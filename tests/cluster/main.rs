@@ -1,6 +1,16 @@
 //! Tests against real etcd, Redis and nodes, in one binary so that they link once.
 
 mod api;
+mod channel_presence;
 mod dev;
+mod etcd_faults;
+mod history;
+mod library;
+mod node_faults;
+mod resize;
+mod secured_servers;
+mod shard_faults;
 mod stores;
 mod support;
+mod traffic;
+mod users;
