@@ -5,10 +5,10 @@
 
 use std::{
     fmt,
-    hash::{Hash, Hasher},
+    hash::{BuildHasher, Hash, Hasher},
 };
 
-use hashring::HashRing;
+use hashring::{DefaultHashBuilder, HashRing};
 use siphasher::sip::SipHasher24;
 
 use super::{Layout, Shard, ShardId};
@@ -84,6 +84,12 @@ impl Placement {
     /// The publisher's shard.
     pub fn shard_of(&self, publisher: &str) -> &Shard {
         &self.layout.shards[self.index_of(publisher)]
+    }
+
+    /// The position of each point and the index of its shard, in order. A point owns the arc that
+    /// ends at it.
+    pub fn into_points(self) -> impl Iterator<Item = (u64, usize)> {
+        self.ring.into_iter().map(|point| (DefaultHashBuilder.hash_one(&point), point.shard_index as usize))
     }
 
     pub(super) fn owner(&self, channel: &str) -> ShardId {
