@@ -8,7 +8,7 @@ use prost::Message;
 use prost::encoding::{self, WireType};
 use serde::Serialize;
 
-use super::{Command, PayloadError, Publication, Reply, payload};
+use super::{Body, Command, ConnectResult, PayloadError, Publication, Reply, payload};
 
 /// A connection's wire format, fixed at the handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,7 +64,10 @@ impl Encoding {
                     out.extend(encoded.into_iter().filter(|&byte| byte != b'\n'));
                 }
             }
-            Self::Protobuf => reply.encode_length_delimited(out).expect("a Vec grows"),
+            Self::Protobuf => match &reply.body {
+                Some(Body::Connect(result)) => protobuf_connect(reply.id, result, out),
+                _ => reply.encode_length_delimited(out).expect("a Vec grows"),
+            },
         }
         Ok(())
     }
@@ -104,9 +107,13 @@ impl Encoding {
 
 const REPLY_ID: u32 = 1;
 const REPLY_PUSH: u32 = 4;
+const REPLY_CONNECT: u32 = 5;
 const REPLY_PUBLISH: u32 = 8;
 const PUSH_CHANNEL: u32 = 2;
 const PUSH_PUB: u32 = 4;
+const CONNECT_SUBS: u32 = 6;
+const ENTRY_KEY: u32 = 1;
+const ENTRY_VALUE: u32 = 2;
 
 /// The size of a length-delimited field whose number is below 16.
 fn field_len(content: usize) -> usize {
@@ -116,6 +123,24 @@ fn field_len(content: usize) -> usize {
 fn open_field(number: u32, content: usize, out: &mut Vec<u8>) {
     encoding::encode_key(number, WireType::LengthDelimited, out);
     encoding::encode_varint(content as u64, out);
+}
+
+/// prost leaves out a map's empty values, and the JavaScript SDK then fails on a null in `subs`.
+fn protobuf_connect(id: u32, result: &ConnectResult, out: &mut Vec<u8>) {
+    let mut result = result.clone();
+    let subs = std::mem::take(&mut result.subs);
+    let mut body = result.encode_to_vec();
+    for (channel, subscribed) in subs {
+        open_field(CONNECT_SUBS, field_len(channel.len()) + field_len(subscribed.encoded_len()), &mut body);
+        encoding::string::encode(ENTRY_KEY, &channel, &mut body);
+        encoding::message::encode(ENTRY_VALUE, &subscribed, &mut body);
+    }
+    encoding::encode_varint(
+        (encoding::uint32::encoded_len(REPLY_ID, &id) + field_len(body.len())) as u64,
+        out,
+    );
+    encoding::uint32::encode(REPLY_ID, &id, out);
+    encoding::bytes::encode(REPLY_CONNECT, &body, out);
 }
 
 fn json_publication(channel: &str, publication: &Publication, out: &mut Vec<u8>) {

@@ -102,6 +102,12 @@ fn zero_values_are_left_out_but_empty_results_are_not() {
         json(&Reply::error(4, ErrorCode::Internal)),
         r#"{"id":4,"error":{"code":100,"message":"internal server error","temporary":true}}"#
     );
+    let subs = [("a".into(), SubscribeResult::default())].into();
+    let connected = Reply::new(1, Body::Connect(ConnectResult { subs, ping: 9, ..Default::default() }));
+    assert_eq!(
+        encode(Encoding::Protobuf, &connected),
+        b"\x0d\x08\x01\x2a\x09\x38\x09\x32\x05\x0a\x01a\x12\x00"
+    );
     for encoding in BOTH {
         assert_eq!(encode(encoding, &Reply::default()), encoding.ping());
     }

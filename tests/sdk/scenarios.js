@@ -163,6 +163,15 @@ const scenarios = {
     same([alice.unread("connected"), news.unread("subscribed")], [1, 0]);
   },
 
+  async "a server-side subscription with an empty result starts"(app) {
+    const channel = app.name("private:plain");
+    const alice = app.client(1, "alice", () => ({ channels: [channel] }));
+    alice.connect();
+    same((await alice.next("subscribed")).channel, channel);
+    await app.api("publish", { channel, data: 1 });
+    same(await app.data(alice), 1);
+  },
+
   async "the server subscribes, unsubscribes and disconnects"(app) {
     const [log, extra, user] = ["log:personal", "private:extra", "alice"].map(app.name);
     const alice = app.client(1, "alice", () => ({ channels: [log] }));
