@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Deserializer};
 
-use super::secrets::AccessSettings;
 use crate::auth::{Namespace, TokenSettings};
+use crate::cluster::AccessSettings;
 use crate::gateway;
 use crate::router::RouterOptions;
 use crate::webhooks::WebhookSettings;

@@ -3,8 +3,6 @@
 mod config;
 mod features;
 mod health;
-#[path = "../cluster/secrets.rs"]
-mod secrets;
 mod serve;
 mod setup;
 mod telemetry;
@@ -14,5 +12,3 @@ pub use config::{Config, Flags};
 pub use serve::serve;
 pub use setup::check;
 pub use token::token;
-
-use crate::cluster::{Access, Error, Secret};

@@ -7,9 +7,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 
 use super::Config;
-use super::secrets::secret;
 use crate::auth::{Namespaces, Verifier};
-use crate::cluster::{ClusterOptions, Secret};
+use crate::cluster::{ClusterOptions, Secret, secret};
 use crate::features::backend::info::PUBLIC_URL_DETAIL;
 use crate::router::RouterOptions;
 use crate::store::{Database, StateRedis};

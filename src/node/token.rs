@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::Config;
-use super::secrets::secret;
 use crate::auth::{self, MAX_USER_LEN};
+use crate::cluster::secret;
 
 /// A connection token or, with `channel`, a subscription token.
 pub fn token(config: &Config, user: &str, channel: Option<&str>, ttl: Duration) -> Result<String> {

@@ -13,14 +13,14 @@ const site = createServer((request, response) => {
   response.setHeader("Content-Type", script ? "text/javascript" : "text/html");
   response.end(script ? readFileSync("scenarios.js") : "<!doctype html><title>SDK test</title>");
 });
-await once(site.listen(cluster.site_port, "127.0.0.1"), "listening");
+await once(site.listen(0, "127.0.0.1"), "listening");
 const browser = await chromium.launch({ executablePath: process.env.CHROMIUM });
 
 async function runInPage(protobuf) {
   const page = await browser.newPage();
   await page.exposeFunction("api", api);
   await page.exposeFunction("sign", sign);
-  await page.goto(`http://127.0.0.1:${cluster.site_port}/`);
+  await page.goto(`http://127.0.0.1:${site.address().port}/`);
   await page.addScriptTag({ path: `node_modules/centrifuge/dist/centrifuge${protobuf ? ".protobuf" : ""}.js` });
   const inPage = async (host) => {
     const { Centrifuge, api, sign } = window;

@@ -5,13 +5,14 @@ use serde_json::value::RawValue;
 
 use crate::api::{Methods, parse};
 use crate::auth::Grant;
+use crate::features::users::UserId;
 use crate::gateway::{Audience, Gateway};
 use crate::protocol::{Close, ErrorCode, StreamPosition};
 
 /// The parameters of all three methods.
 #[derive(Deserialize)]
 struct Order {
-    user: String,
+    user: UserId,
     client: Option<String>,
     whitelist: Option<Vec<String>>,
     #[serde(default)]
@@ -30,7 +31,7 @@ struct Disconnect {
 impl Order {
     fn audience(&self) -> Audience {
         Audience {
-            user: self.user.clone(),
+            user: self.user.0.clone(),
             client: self.client.clone().filter(|client| !client.is_empty()),
             except: self.whitelist.clone().unwrap_or_default(),
         }
