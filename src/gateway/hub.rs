@@ -191,15 +191,17 @@ impl Hub {
     }
 
     fn write_pending(&mut self, slot: u32) -> io::Result<()> {
-        let Self { connections, output, meters, .. } = self;
+        let Self { connections, output, meters: Meters { latency, writes, written_bytes, .. }, .. } = self;
         let socket = &mut connections[slot as usize].socket;
         let sample = |published_at| {
             let micros = clock::stamp().wrapping_sub(published_at).cast_signed();
-            meters.latency.record(f64::from(micros.max(0)) / 1e6);
+            latency.record(f64::from(micros.max(0)) / 1e6);
         };
         while !socket.is_blocked()
             && let Some(frame) = output.take_frame(slot, sample)
         {
+            writes.increment(1);
+            written_bytes.increment(frame.len() as u64);
             socket.write(frame)?;
         }
         Ok(())

@@ -6,6 +6,7 @@ use std::convert::Infallible;
 use std::io::{ErrorKind, Write};
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -15,6 +16,7 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustls::pki_types::pem::PemObject;
@@ -125,16 +127,22 @@ async fn serve_socket(gateway: Gateway, stream: TcpStream, routes: axum::Router)
             Err(_) => return meters::refused(HANDSHAKE_TIMEOUT),
         },
     };
+    let (routes, was_used) = (TowerToHyperService::new(routes), AtomicBool::new(false));
+    let service = service_fn(|request: Request<hyper::body::Incoming>| {
+        was_used.store(true, Relaxed);
+        routes.call(request)
+    });
     let mut connection = pin!(
         http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(patience)
             .max_buf_size(MAX_HEAD_BYTES)
-            .serve_connection(TokioIo::new(transport), TowerToHyperService::new(routes))
+            .serve_connection(TokioIo::new(transport), service)
             .with_upgrades()
     );
     match timeout(HTTP_LIFETIME, connection.as_mut()).await {
-        Ok(Err(error)) if error.is_timeout() => meters::refused(HANDSHAKE_TIMEOUT),
+        // The same timeout ends a keep-alive connection that is merely idle.
+        Ok(Err(error)) if error.is_timeout() && !was_used.load(Relaxed) => meters::refused(HANDSHAKE_TIMEOUT),
         Ok(Err(error)) if error.is_parse() => meters::refused("bad handshake"),
         Ok(_) => {}
         Err(_) => {

@@ -23,12 +23,30 @@ const METHODS: [&str; 11] = [
     "sub_refresh",
 ];
 
+/// A counter that the workers share, touched once a turn.
+pub(super) struct Tally {
+    counter: Counter,
+    count: u64,
+}
+
+impl From<Counter> for Tally {
+    fn from(counter: Counter) -> Self {
+        Self { counter, count: 0 }
+    }
+}
+
+impl Tally {
+    pub fn increment(&mut self, by: u64) {
+        self.count += by;
+    }
+}
+
 pub(super) struct Meters {
-    commands: [Counter; METHODS.len()],
-    pub received: Counter,
-    pub deliveries: Counter,
-    pub writes: Counter,
-    pub written_bytes: Counter,
+    commands: [Tally; METHODS.len()],
+    pub received: Tally,
+    pub deliveries: Tally,
+    pub writes: Tally,
+    pub written_bytes: Tally,
     pub latency: Histogram,
     pub busy_micros: Counter,
     pub buffered_bytes: Gauge,
@@ -38,18 +56,26 @@ impl Meters {
     pub fn new(worker: usize) -> Self {
         let worker = [("worker", worker.to_string())];
         Self {
-            commands: METHODS.map(|method| counter!("ringway_commands_total", "method" => method)),
-            received: counter!("ringway_fan_outs_total"),
-            deliveries: counter!("ringway_deliveries_total"),
-            writes: counter!("ringway_socket_writes_total"),
-            written_bytes: counter!("ringway_sent_bytes_total"),
+            commands: METHODS.map(|method| counter!("ringway_commands_total", "method" => method).into()),
+            received: counter!("ringway_fan_outs_total").into(),
+            deliveries: counter!("ringway_deliveries_total").into(),
+            writes: counter!("ringway_socket_writes_total").into(),
+            written_bytes: counter!("ringway_sent_bytes_total").into(),
             latency: histogram!("ringway_delivery_latency_seconds"),
             busy_micros: counter!("ringway_worker_busy_microseconds_total", &worker),
             buffered_bytes: gauge!("ringway_buffered_bytes", &worker),
         }
     }
 
-    pub fn command(&self, request: &Request) {
+    /// Adds what the turn has counted to the node's counters.
+    pub fn report(&mut self) {
+        let stages = [&mut self.received, &mut self.deliveries, &mut self.writes, &mut self.written_bytes];
+        for tally in self.commands.iter_mut().chain(stages).filter(|tally| tally.count > 0) {
+            tally.counter.increment(std::mem::take(&mut tally.count));
+        }
+    }
+
+    pub fn command(&mut self, request: &Request) {
         let index = match request {
             Request::Connect(_) => 0,
             Request::Subscribe(_) => 1,

@@ -1,7 +1,7 @@
 //! WebSocket clients: their sockets, commands, subscriptions and limits, and the fan-out to them.
 //!
 //! Each core runs a worker that owns its connections outright, with no task, timer or buffer per connection.
-//! A worker takes turns at its mail, its readable sockets and about a hundred flushes, so an idle node writes at
+//! A worker takes turns at its mail, its readable sockets and a hundred or more flushes, so an idle node writes at
 //! once and a busy one packs more into each write. The gateway knows no feature by name: see [`Feature`].
 
 mod clock;

@@ -73,8 +73,6 @@ pub(super) struct Output {
     frame: Vec<u8>,
     max_pending: usize,
     queued: u64,
-    /// Frames and their bytes, since they were last counted.
-    written: (u64, u64),
 }
 
 impl Output {
@@ -88,7 +86,6 @@ impl Output {
             frame: Vec::new(),
             max_pending,
             queued: 0,
-            written: (0, 0),
         }
     }
 
@@ -181,8 +178,9 @@ impl Output {
         }
     }
 
-    pub fn has_dirty(&self) -> bool {
-        !self.dirty.is_empty()
+    /// How many connections wait to be flushed.
+    pub fn dirty(&self) -> usize {
+        self.dirty.len()
     }
 
     /// Packs the oldest pending messages into one WebSocket frame.
@@ -229,14 +227,7 @@ impl Output {
         let opcode = if outbox.encoding == Encoding::Json { Opcode::Text } else { Opcode::Binary };
         let (header, payload) = self.frame.split_at_mut(MAX_HEADER);
         let start = prepend_header(header, opcode, payload.len());
-        let frame = &self.frame[start..];
-        self.written = (self.written.0 + 1, self.written.1 + frame.len() as u64);
-        Some(frame)
-    }
-
-    /// How many frames and bytes were taken since the last call.
-    pub fn take_written(&mut self) -> (u64, u64) {
-        mem::take(&mut self.written)
+        Some(&self.frame[start..])
     }
 
     /// How many deliveries were ever queued.
@@ -300,9 +291,10 @@ fn release(messages: &mut Slab<Encoded>, message: u32) -> usize {
 /// Right-aligns `number` after spaces, which JSON ignores, so that no length in the encoding changes.
 fn write_number(field: &mut [u8], number: u32) {
     let mut buffer = itoa::Buffer::new();
-    if let Some(padding) = field.len().checked_sub(buffer.format(number).len()) {
+    let digits = buffer.format(number).as_bytes();
+    if let Some(padding) = field.len().checked_sub(digits.len()) {
         field[..padding].fill(b' ');
-        field[padding..].copy_from_slice(buffer.format(number).as_bytes());
+        field[padding..].copy_from_slice(digits);
     }
 }
 

@@ -70,7 +70,8 @@ impl Worker {
         self.hub.shared.settings.max_buffered_bytes / self.hub.shared.inboxes.len()
     }
 
-    /// Over the buffer limit, drops the connections that hold the most until there is room again.
+    /// Over the buffer limit, drops the connections that hold the most, until together they leave half of it to
+    /// those that keep up.
     pub fn shed(&mut self) {
         let limit = self.buffer_limit();
         if self.hub.buffered() <= limit || self.upkeep.shed_in_vain {
@@ -84,10 +85,12 @@ impl Worker {
         });
         let mut holders: Vec<_> = holders.filter(|&(Reverse(bytes), _)| bytes > 0).collect();
         holders.sort_unstable();
-        for (_, id) in holders {
-            if self.hub.buffered() <= limit - limit / 4 {
+        let mut held: usize = holders.iter().map(|(Reverse(bytes), _)| bytes).sum();
+        for (Reverse(bytes), id) in holders {
+            if held <= limit / 2 || self.hub.buffered() <= limit - limit / 4 {
                 break;
             }
+            held -= bytes;
             self.hub.close(id, &closes::NODE_BUFFERS);
             if self.hub.with_socket(id).is_some_and(|connection| connection.socket.is_blocked()) {
                 self.hub.remove(id);

@@ -18,6 +18,9 @@ use super::{Feature, Shared, control};
 
 /// Few enough that new messages soon join the pass under way, and enough to outweigh a trip through the runtime.
 const FLUSHES_PER_TURN: usize = 100;
+/// Each turn also costs a round trip to every shard. When the queue is long, so is the wait, and fewer, longer
+/// turns shorten it by more than they delay what comes in.
+const TURNS_PER_PASS: usize = 16;
 /// Taking in is far cheaper than writing, so these are reached only in a burst or an overload.
 const MAIL_PER_TURN: usize = 4096;
 const DELIVERIES_PER_TURN: u64 = 200_000;
@@ -73,7 +76,7 @@ impl Worker {
     }
 
     fn has_work(&self) -> bool {
-        self.hub.output.has_dirty() || !self.mail.is_empty() || !self.hub.ready.is_empty()
+        self.hub.output.dirty() > 0 || !self.mail.is_empty() || !self.hub.ready.is_empty()
     }
 
     fn take_turn(&mut self, now: Tick, buffer: &mut [u8]) {
@@ -92,23 +95,21 @@ impl Worker {
             self.tick();
         }
 
-        for _ in 0..FLUSHES_PER_TURN {
+        for _ in 0..FLUSHES_PER_TURN.max(self.hub.output.dirty() / TURNS_PER_PASS) {
             let Some(slot) = self.hub.output.next_dirty() else { break };
             self.hub.flush(slot);
         }
-        let (frames, bytes) = self.hub.output.take_written();
-        self.hub.meters.writes.increment(frames);
-        self.hub.meters.written_bytes.increment(bytes);
         self.settle();
         self.shed();
+        self.hub.meters.report();
     }
 
     fn take_mail(&mut self) {
         let enough = self.hub.output.queued() + DELIVERIES_PER_TURN;
+        let buffer_limit = self.buffer_limit();
         for _ in 0..MAIL_PER_TURN {
-            // With its buffers half full, the worker writes before it takes more.
-            let is_backed_up =
-                self.hub.output.buffered() > self.buffer_limit() / 2 && self.hub.output.has_dirty();
+            // With its buffers full, the worker writes before it takes more.
+            let is_backed_up = self.hub.output.buffered() > buffer_limit && self.hub.output.dirty() > 0;
             let may_go_on = !is_backed_up && self.hub.output.queued() < enough;
             match self.mail.pop_front_if(|_| may_go_on) {
                 None => break,
