@@ -4,6 +4,7 @@ mod api;
 mod channel_presence;
 mod dev;
 mod etcd_faults;
+mod gateway;
 mod history;
 mod library;
 mod node;
