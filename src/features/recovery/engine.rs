@@ -26,6 +26,7 @@ const CHECK_DEAF: Duration = Duration::from_millis(500);
 /// How long a first subscriber waits for the live feed before the log alone serves it.
 const LINK_PATIENCE: Duration = Duration::from_secs(1);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// One check a tick, so a node asks for at most 10,000 heads a second however many channels it has.
 const HEADS_PER_CHECK: usize = 500;
 /// Live messages beyond this are dropped, and then found in the log.
 const QUEUE_BYTES: usize = 64 << 20;
@@ -171,7 +172,6 @@ impl<L: Log> Engine<L> {
                 }
                 _ = ticks.tick(), if !self.quiet_checks.is_empty() => self.on_tick(Instant::now()),
             }
-            self.check_heads();
         }
     }
 
@@ -251,7 +251,11 @@ impl<L: Log> Engine<L> {
                 self.drive(key, Feed::start);
             }
         }
-        while let Some((_, key)) = self.quiet_checks.pop_front_if(|(due, _)| *due <= now) {
+        // Quiet channels give way to deaf ones, but never altogether.
+        let longest = HEADS_PER_CHECK.max(self.unchecked.len() + HEADS_PER_CHECK / 5);
+        while self.unchecked.len() < longest
+            && let Some((_, key)) = self.quiet_checks.pop_front_if(|(due, _)| *due <= now)
+        {
             let Some(channel) = self.channels.get_mut(&key) else { continue };
             self.quiet_checks.push_back((now + CHECK_QUIET, key));
             if !std::mem::take(&mut channel.busy) {
@@ -265,6 +269,7 @@ impl<L: Log> Engine<L> {
         for key in std::mem::take(&mut self.ticking) {
             self.drive(key, Feed::on_tick);
         }
+        self.check_heads();
     }
 
     fn want_check(&mut self, key: u64) {
@@ -277,7 +282,6 @@ impl<L: Log> Engine<L> {
         }
     }
 
-    /// One batch at a time, so that checks cannot swamp the log.
     fn check_heads(&mut self) {
         if self.checking || self.unchecked.is_empty() {
             return;
