@@ -19,8 +19,13 @@ use crate::router::Router;
 
 /// Below the SDKs' five seconds, so that a client hears our error and not its own timeout.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(4);
-const SQLITE_SETUP: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+const SQLITE_READER: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL";
+/// A batch of messages would overflow the default 2 MB cache, and set off a checkpoint by itself.
+const SQLITE_WRITER: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
+    PRAGMA secure_delete = FAST; PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 10000";
+/// The idle timeout frees the locks of a frozen node.
 const POSTGRES_SETUP: &str = "SET statement_timeout = '30s'; SET client_min_messages = warning; \
+    SET idle_in_transaction_session_timeout = '10s'; \
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 #[derive(Clone)]
@@ -44,7 +49,7 @@ impl Database {
         let url = url.trim();
         let (readers, writers, file) = if let Some(path) = url.strip_prefix("sqlite:") {
             let (url, file) = sqlite_url(path.strip_prefix("//").unwrap_or(path))?;
-            (pool(&url, 4, SQLITE_SETUP)?, pool(&url, 1, SQLITE_SETUP)?, Some(file))
+            (pool(&url, 4, SQLITE_READER)?, pool(&url, 1, SQLITE_WRITER)?, Some(file))
         } else {
             let pool = pool(&postgres_url(url, password)?, 10, POSTGRES_SETUP)?;
             (pool.clone(), pool, None)

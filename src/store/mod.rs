@@ -45,7 +45,12 @@ impl From<::redis::ParsingError> for StoreError {
 impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
         metrics::counter!("ringway_store_errors_total", "store" => "database").increment(1);
-        Self::Database(error.to_string())
+        Self::Database(match error {
+            sqlx::Error::PoolTimedOut => {
+                "no connection in time: it is down, unreachable or overloaded".into()
+            }
+            error => error.to_string(),
+        })
     }
 }
 

@@ -49,6 +49,8 @@ impl Default for WebhookSettings {
 pub enum WebhookError {
     #[error("webhooks.url must be an http:// or https:// URL")]
     Url,
+    #[error("webhooks.timeout must be more than zero")]
+    NoTimeout,
     #[error("webhooks are signed, so webhooks.url needs RINGWAY_WEBHOOK_SECRET")]
     NoSecret,
     #[error("RINGWAY_WEBHOOK_SECRET starts with whsec_, but what follows is not base64")]
@@ -76,6 +78,9 @@ struct Queue {
 impl Webhooks {
     pub fn start(settings: &WebhookSettings, secret: Option<&Secret>) -> Result<Self, WebhookError> {
         let Some(url) = &settings.url else { return Ok(Self(None)) };
+        if settings.timeout.is_zero() {
+            return Err(WebhookError::NoTimeout);
+        }
         let courier = Courier::new(url, settings, secret.ok_or(WebhookError::NoSecret)?)?;
         let (events, queued) = mpsc::unbounded_channel();
         Ok(Self(Some(Arc::new(Queue {

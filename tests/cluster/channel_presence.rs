@@ -71,6 +71,12 @@ async fn clients_on_several_nodes_see_each_other_come_and_go() {
     assert_eq!(api_error(&cluster, "presence", json!({"channel": "log:a"})).await, 108);
     assert_eq!(api_error(&cluster, "presence_stats", json!({"channel": "room:a"})).await, 103);
 
+    let mut moderator = Client::user(&cluster, 0, "mod").await;
+    let unseen = json!({"presence": {"value": false}, "join_leave": {"value": false}});
+    let token = cluster.secrets().sign(&json!({"sub": "mod", "channel": "chat:a", "override": unseen}));
+    moderator.call("subscribe", json!({"channel": "chat:a", "token": token})).await.unwrap();
+    assert_eq!(moderator.call("presence", json!({"channel": "chat:a"})).await.unwrap(), listed);
+
     alice.subscribe("quiet:a").await;
     let counted = alice.call("presence_stats", json!({"channel": "quiet:a"})).await.unwrap();
     assert_eq!(counted, json!({"num_clients": 1, "num_users": 1}));

@@ -23,8 +23,8 @@ use crate::store::{Database, Schema, StoreError, Tables, Transaction, now_ms, pl
 
 static SCHEMA: Schema = Schema { feature: "users", steps: &[include_str!("schema-1.sql")] };
 
-/// Well below both databases' limits on parameters.
-const USERS_PER_QUERY: usize = 500;
+/// SQLite looks each `$N` up by name, so a statement costs the square of its parameters.
+const USERS_PER_QUERY: usize = 200;
 
 /// A feature that keeps data on users. Add it with [`Users::add_part`].
 pub trait UserData: Send + Sync {

@@ -40,7 +40,8 @@ async fn sqlite_migrates_once_and_a_copy_is_another_database() {
 
     let tables = Database::open(&format!("sqlite://{}", file.display()), None).unwrap().tables(&NEW);
     let pool = tables.read().await.unwrap();
-    assert_eq!(sqlx::query_scalar::<_, i64>("PRAGMA synchronous").fetch_one(pool).await.unwrap(), 2);
+    let durability = sqlx::query_scalar::<_, i64>("PRAGMA synchronous");
+    assert_eq!(durability.fetch_one(&mut *tables.write().await.unwrap()).await.unwrap(), 2);
     sqlx::query("VACUUM INTO $1").bind(copy.to_str()).execute(pool).await.unwrap();
     let copied = Database::open(&format!("sqlite:{}", copy.display()), None).unwrap();
     assert_ne!(copied.identity().await.unwrap(), identity);

@@ -81,6 +81,19 @@ async fn follows_a_planned_sentinel_failover() {
 }
 
 #[tokio::test]
+async fn sentinels_may_have_no_password_or_their_own() {
+    let servers = Sentinel::start().await.unwrap();
+    servers.primary.query::<()>(&["CONFIG", "SET", "requirepass", "data"]).await.unwrap();
+    servers.sentinel.query::<()>(&["SENTINEL", "SET", Sentinel::SERVICE, "auth-pass", "data"]).await.unwrap();
+    let url = sentinel_url(&servers).replace("://", "://:data@");
+    assert_eq!(count(&state(&url), "n").await.unwrap(), 1);
+
+    servers.sentinel.query::<()>(&["ACL", "SETUSER", "default", ">guard"]).await.unwrap();
+    assert!(count(&state(&url), "n").await.is_err());
+    assert_eq!(count(&state(&format!("{url}?sentinel_password=guard")), "n").await.unwrap(), 2);
+}
+
+#[tokio::test]
 async fn reads_across_slots_and_follows_a_slot_that_moves() {
     let servers = RedisCluster::start(false).await.unwrap();
     let redis = state(&cluster_url(&servers));
