@@ -75,7 +75,7 @@ impl Ledger {
     /// Forgets sessions that came and went unseen, so that an outage does not grow the queue.
     pub fn forget_unseen(&mut self) {
         self.entries.retain(|_, entry| entry.sent || !entry.left);
-        self.queue.retain(|write| self.entries.contains_key(&write.number));
+        self.queue.retain(|write| write.quiet || self.entries.contains_key(&write.number));
     }
 
     /// Plans afresh from the sessions that Redis holds. If another node `reaped` us, it has reported the
@@ -131,6 +131,7 @@ mod tests {
         ledger.leave(3);
         ledger.join(4, "g".into(), Bytes::new());
         ledger.reconcile(HashMap::from([(0, "g".into()), (1, "g".into())]), false);
+        ledger.forget_unseen();
         let expected =
             [(0, false, true), (2, true, true), (3, true, true), (4, true, false), (3, false, false)];
         assert_eq!(plan(&mut ledger), expected);
