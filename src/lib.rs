@@ -21,6 +21,8 @@ pub mod protocol;
 #[cfg(feature = "node")]
 pub mod store;
 #[cfg(feature = "node")]
+mod web;
+#[cfg(feature = "node")]
 pub mod webhooks;
 
 pub use router::{Error, Event, Message, PublishError, Router, RouterOptions, Sink, Status, Subscription};

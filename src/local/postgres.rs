@@ -19,7 +19,17 @@ pub struct Postgres {
 deref_to_process!(Postgres);
 
 impl Postgres {
+    /// Starts a server that does not wait for the disk.
     pub async fn start() -> Result<Self> {
+        Self::start_with("--fsync=off").await
+    }
+
+    /// Starts a server whose commits cost what they do in production, if `TMPDIR` is on a disk.
+    pub async fn start_durable() -> Result<Self> {
+        Self::start_with("--fsync=on").await
+    }
+
+    async fn start_with(fsync: &str) -> Result<Self> {
         let (port, scratch) = (Port::free()?, Scratch::new()?);
         let mut initdb = Command::new(program("initdb")?);
         initdb.args([
@@ -41,7 +51,7 @@ impl Postgres {
         let process =
             Launch::new("postgres", program("postgres")?, Ready::Logged("ready to accept connections"))
                 .args(["-D", "data", "-h", "127.0.0.1", "-p", &port.number().to_string()])
-                .args(["--unix_socket_directories=", "--fsync=off", "--dynamic_shared_memory_type=mmap"])
+                .args(["--unix_socket_directories=", fsync, "--dynamic_shared_memory_type=mmap"])
                 .user(user)
                 .spawn_in(scratch)?;
         process.ready().await?;

@@ -18,6 +18,8 @@ const NODES: u16 = 2;
 const ETCD_PORT: u16 = 2379;
 /// Node N prefers these ports plus N.
 const NODE_PORTS: (u16, u16) = (8000, 9000);
+/// The user's other `RINGWAY_*` variables may describe a real cluster, and do not reach the nodes.
+const PASSED_ON: [&str; 3] = ["RINGWAY_LOG", "RINGWAY_WEBHOOK_SECRET", "RINGWAY_WEBHOOK_SECRET_FILE"];
 
 const OPEN_CHANNELS: &str = r#"
 [channels]
@@ -93,6 +95,7 @@ async fn serve(args: Args) -> Result<()> {
 
 async fn start_cluster(program: &Path, channels: &str) -> Result<Cluster> {
     let origins = ("RINGWAY_ALLOWED_ORIGINS".into(), "http://127.0.0.1:*,http://localhost:*".into());
+    let passed_on = PASSED_ON.into_iter().filter_map(|name| Some((name.into(), std::env::var(name).ok()?)));
     let mut cluster = Cluster::builder()
         .etcd(EtcdOptions { port: Some(ETCD_PORT), ..EtcdOptions::default() })
         .shards(4)
@@ -102,7 +105,7 @@ async fn start_cluster(program: &Path, channels: &str) -> Result<Cluster> {
         .nodes(0, program)
         .config(channels)
         .config(DEMO_CHANNELS)
-        .each_node(|node| node.env.push(origins))
+        .each_node(|node| node.env.extend(passed_on.chain([origins])))
         .start()
         .await?;
     for number in 1..=NODES {

@@ -7,42 +7,18 @@ use axum::extract::{Path, Request, State};
 use axum::http::{Method, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::post;
 use axum::{Json, Router};
 
 use super::buttons::{Action, Buttons};
 use super::visit;
 use crate::local::Cluster;
-
-const CONTENT_POLICY: &str =
-    "default-src 'self'; img-src data:; connect-src 'self' ws://127.0.0.1:*; frame-ancestors 'none'";
-
-macro_rules! scripts {
-    ($($name:literal),*) => { [$((concat!("/", $name), include_str!(concat!("page/", $name)))),*] };
-}
+use crate::web;
 
 pub async fn routes(cluster: Arc<Cluster>, port: u16) -> Result<Router> {
-    let file = |kind, text| {
-        get(([(header::CONTENT_TYPE, kind), (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY)], text))
-    };
-    let scripts = scripts![
-        "chat.js",
-        "client.js",
-        "common.js",
-        "friends.js",
-        "main.js",
-        "map.js",
-        "ring.js",
-        "tally.js",
-        "traffic.js"
-    ];
-    let buttons = Arc::new(Buttons::new(cluster.clone()).await?);
     type Shared = State<Arc<Buttons>>;
-    let routes = scripts
-        .into_iter()
-        .fold(Router::new(), |routes, (path, text)| routes.route(path, file("text/javascript", text)))
-        .route("/", file("text/html", include_str!("page/index.html")))
-        .route("/style.css", file("text/css", include_str!("page/style.css")))
+    let buttons = Arc::new(Buttons::new(cluster.clone()).await?);
+    let routes = web::demo_page()
         .route("/demo/session", post(async move || reply(visit::start(&cluster).await)))
         .route("/demo/ring", post(async |buttons: Shared| reply(buttons.view().await)))
         .route(

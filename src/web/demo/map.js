@@ -1,6 +1,7 @@
 // Nearby friends and their online dots, drawn only from what the server sends.
 
-import { byId, every, html, svg, toMetres, toPlace } from "./common.js";
+import { byId, every, html, svg } from "../common/page.js";
+import { toMetres, toPlace } from "./common.js";
 
 const RADIUS_M = 2000;
 const METRES_PER_PIXEL = 10;

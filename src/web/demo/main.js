@@ -2,7 +2,8 @@
 
 import { showChat } from "./chat.js";
 import { Client } from "./client.js";
-import { demo, notify } from "./common.js";
+import { notify } from "../common/page.js";
+import { demo } from "./common.js";
 import { simulateFriends } from "./friends.js";
 import { showFriends } from "./map.js";
 import { showRing } from "./ring.js";

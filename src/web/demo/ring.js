@@ -1,11 +1,7 @@
 // The ring and its buttons.
 
-import { byId, demo, every, html, notify, svg } from "./common.js";
-
-const COLOURS = ["#3560e8", "#f0a020", "#14a877", "#d6499a", "#8a56e2", "#19b2d6"];
-
-/** @param {string} shard A name such as `p_3`. */
-const colour = (shard) => COLOURS[(Number(shard.slice(2)) - 1) % COLOURS.length] ?? "gray";
+import { byId, colourOf, every, html, notify, svg } from "../common/page.js";
+import { demo } from "./common.js";
 
 /** Keeps the ring up to date, and returns a function that pulses a publisher's dot. @param {string[]} publishers */
 export function showRing(publishers) {
@@ -32,12 +28,12 @@ export function showRing(publishers) {
     if (ring.version !== version) {
       owners = await demo("locate", publishers);
       version = ring.version;
-      dots.forEach((dot, index) => (dot.style.fill = colour(owners[index])));
+      dots.forEach((dot, index) => (dot.style.fill = colourOf(owners[index])));
     }
     const rows = ring.shards.map(({ name, up }) => {
       const count = owners.filter((owner) => owner === name).length;
       const row = html("li", up ? "" : "down", name, html("small", "", up ? `${count} publishers` : "killed"));
-      row.style.setProperty("--colour", colour(name));
+      row.style.setProperty("--colour", colourOf(name));
       return row;
     });
     byId("shards").replaceChildren(...rows);

@@ -1,6 +1,6 @@
 // The group chat. Beside each message is the number of members who have not read it.
 
-import { byId, every, html } from "./common.js";
+import { byId, every, html } from "../common/page.js";
 
 const MESSAGES_SHOWN = 10;
 

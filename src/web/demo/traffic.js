@@ -1,6 +1,6 @@
 // Numbered messages from one node to the other, and the counters.
 
-import { byId, every, html } from "./common.js";
+import { byId, every, html } from "../common/page.js";
 import { Tally } from "./tally.js";
 
 const PAUSE_MS = 40;

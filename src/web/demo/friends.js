@@ -1,7 +1,8 @@
 // The simulated friends. Each is a client with its own WebSocket, who walks, chats and drops offline.
 
 import { Client } from "./client.js";
-import { every, sleep, toPlace } from "./common.js";
+import { every, sleep } from "../common/page.js";
+import { toPlace } from "./common.js";
 
 const LINES = [
   "Anyone up for lunch?",
