@@ -107,7 +107,7 @@ services:
     ports: ["127.0.0.1:9090:9090"]
     volumes:
       - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
-      - ../../dashboards:/etc/ringway/dashboards:ro
+      - ../../dashboards/prometheus/alerts.yml:/etc/prometheus/alerts.yml:ro
       - prometheus:/prometheus
     restart: unless-stopped
 
@@ -119,7 +119,7 @@ services:
     volumes:
       - ./grafana-datasource.yml:/etc/grafana/provisioning/datasources/ringway.yml:ro
       - ./grafana-dashboards.yml:/etc/grafana/provisioning/dashboards/ringway.yml:ro
-      - ../../dashboards:/etc/ringway/dashboards:ro
+      - ../../dashboards/grafana:/etc/ringway/dashboards:ro
     restart: unless-stopped
 
 volumes: { etcd: {}, postgres: {}, prometheus: {}, setup: {} }

@@ -2,7 +2,7 @@ global:
   scrape_interval: 5s
   evaluation_interval: 15s
 rule_files:
-  - /etc/ringway/dashboards/alerts.yml
+  - /etc/prometheus/alerts.yml
 scrape_configs:
   - job_name: ringway
     static_configs:
