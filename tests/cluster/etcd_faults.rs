@@ -24,7 +24,8 @@ async fn until_unready_for(node: &Node, what: &str) {
 
 #[tokio::test]
 async fn one_member_of_three_is_paused_or_lost() {
-    let traffic = Traffic::start(cluster(2).spares(2).etcd(EtcdOptions { members: 3, ..Default::default() })).await;
+    let traffic =
+        Traffic::start(cluster(2).spares(2).etcd(EtcdOptions { members: 3, ..Default::default() })).await;
     // The nodes start on the first member, and move on to the second.
     let members = &traffic.cluster.etcd.members;
     members[0].pause();
@@ -96,7 +97,15 @@ async fn a_restore_undoes_neither_a_resize_nor_a_replacement() {
     let traffic = Traffic::start(cluster(2).spares(1).standbys(1)).await;
     let backup = traffic.cluster.etcd.snapshot().await.unwrap();
     traffic.cluster.resize(3).await.unwrap();
-    assert!(ring_admin(&traffic.cluster).args(["replace", "p_1", "--yes"]).output().await.unwrap().status.success());
+    assert!(
+        ring_admin(&traffic.cluster)
+            .args(["replace", "p_1", "--yes"])
+            .output()
+            .await
+            .unwrap()
+            .status
+            .success()
+    );
     let running = traffic.state().await;
 
     traffic.cluster.etcd.restore(&backup).await.unwrap();

@@ -110,11 +110,12 @@ async fn clusters_with_different_prefixes_and_twin_shards_share_servers() {
 async fn the_example_server_shares_channels_with_websocket_clients_through_a_resize() {
     let cluster = crate::traffic::cluster(1).shards(1).spares(3).start().await.unwrap();
     let (port, program) = (Port::preferring(None).unwrap(), ringway().with_file_name("examples"));
-    let _server = Launch::new("feed_server", Path::new(&program).join("feed_server"), Ready::Logged("listening"))
-        .args([cluster.etcd.urls().remove(0), port.address().to_string()])
-        .start()
-        .await
-        .unwrap();
+    let _server =
+        Launch::new("feed_server", Path::new(&program).join("feed_server"), Ready::Logged("listening"))
+            .args([cluster.etcd.urls().remove(0), port.address().to_string()])
+            .start()
+            .await
+            .unwrap();
     let url = format!("http://{}/feeds/alice", port.address());
     let mut events = http().get(&url).timeout(Duration::from_secs(120)).send().await.unwrap();
     let mut client = Client::user(&cluster, 0, "bob").await;

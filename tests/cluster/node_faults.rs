@@ -12,7 +12,8 @@ async fn a_rolling_restart_strands_no_client_and_loses_no_confirmed_publish() {
     let traffic = Traffic::start(cluster(3)).await;
     for (index, node) in traffic.cluster.nodes.iter().enumerate() {
         if index == 0 {
-            let drain = ring_admin(&traffic.cluster).args(["node", "drain", node.name(), "--yes"]).output().await;
+            let drain =
+                ring_admin(&traffic.cluster).args(["node", "drain", node.name(), "--yes"]).output().await;
             assert!(drain.as_ref().unwrap().status.success(), "{drain:?}");
             assert!(node.exited().await.unwrap().success());
         } else {
@@ -32,10 +33,13 @@ async fn evicting_a_wedged_node_lets_the_handover_finish() {
     let wedged = traffic.cluster.shards[2].proxy().node("node-3");
     wedged.swallow();
     traffic.cluster.put_ring(3).await.unwrap();
-    traffic.until("the report", |snapshot| snapshot.nodes.iter().any(|node| !node.unreachable.is_empty())).await;
+    traffic
+        .until("the report", |snapshot| snapshot.nodes.iter().any(|node| !node.unreachable.is_empty()))
+        .await;
     assert_eq!(traffic.state().await.phase, Phase::Listen);
 
-    let evict = ring_admin(&traffic.cluster).args(["node", "evict", "node-3", "--yes"]).output().await.unwrap();
+    let evict =
+        ring_admin(&traffic.cluster).args(["node", "evict", "node-3", "--yes"]).output().await.unwrap();
     assert!(evict.status.success(), "{evict:?}");
     traffic.cluster.settled().await.unwrap();
     wedged.heal();

@@ -21,7 +21,9 @@ async fn four_to_six_to_three_to_eight_shards() {
     }
     traffic.assert_undisturbed().await;
     for shard in &traffic.cluster.shards {
-        assert!(traffic.metric(&format!("ringway_shard_published_total{{shard=\"{}\"}}", shard.name)).await > 0.0);
+        assert!(
+            traffic.metric(&format!("ringway_shard_published_total{{shard=\"{}\"}}", shard.name)).await > 0.0
+        );
     }
     assert_eq!(traffic.metric("ringway_gaps_total").await, 0.0);
 }
@@ -127,7 +129,8 @@ async fn the_coordinator_is_killed_in_every_phase() {
 async fn ring_admin_is_killed_mid_way() {
     let traffic = Traffic::start(cluster(2).spares(2)).await;
     let arguments = ["apply", "--yes", "--size", "4", "--rate", "20"];
-    let mut admin = ring_admin(&traffic.cluster).args(arguments).stderr(std::process::Stdio::null()).spawn().unwrap();
+    let mut admin =
+        ring_admin(&traffic.cluster).args(arguments).stderr(std::process::Stdio::null()).spawn().unwrap();
     traffic.until("the handover", |snapshot| snapshot.state.as_ref().unwrap().to.shards.len() == 4).await;
     admin.kill().await.unwrap();
     traffic.assert_subscriptions_are_exact().await;

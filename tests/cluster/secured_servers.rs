@@ -24,7 +24,8 @@ fn write_certificates(dir: &Scratch) -> [String; 3] {
     authority.distinguished_name.push(DnType::CommonName, "test authority");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
     let key = KeyPair::generate().unwrap();
-    let certificate = CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority).unwrap();
+    let certificate =
+        CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority).unwrap();
     [("ca.pem", authority.pem()), ("cert.pem", certificate.pem()), ("key.pem", key.serialize_pem())].map(
         |(name, pem)| {
             std::fs::write(dir.path().join(name), pem).unwrap();
@@ -45,7 +46,8 @@ async fn mutual_tls_and_passwords_work_and_no_secret_is_shown() {
     }
     let files = ["--tls-ca-cert-file", &ca, "--tls-cert-file", &cert, "--tls-key-file", &key];
     let allowed = ["--user", "root", "on", &format!(">{PASSWORD}"), "~ringway:*", "&ringway:*", "+@all"];
-    let redis = Redis::start_tls(&[&files[..], &["--requirepass", "unused"], &allowed].concat()).await.unwrap();
+    let redis =
+        Redis::start_tls(&[&files[..], &["--requirepass", "unused"], &allowed].concat()).await.unwrap();
 
     let access = Access {
         user: Some("root".into()),
@@ -54,10 +56,18 @@ async fn mutual_tls_and_passwords_work_and_no_secret_is_shown() {
         cert_file: Some(cert.clone().into()),
         key_file: Some(key.clone().into()),
     };
-    let options =
-        ClusterOptions { etcd: etcd.urls(), etcd_access: access.clone(), shard_access: access.clone(), ..Default::default() };
+    let options = ClusterOptions {
+        etcd: etcd.urls(),
+        etcd_access: access.clone(),
+        shard_access: access.clone(),
+        ..Default::default()
+    };
     let without_certificate = Access { cert_file: None, key_file: None, ..access };
-    assert!(cluster::Etcd::connect(&ClusterOptions { etcd_access: without_certificate, ..options.clone() }).await.is_err());
+    assert!(
+        cluster::Etcd::connect(&ClusterOptions { etcd_access: without_certificate, ..options.clone() })
+            .await
+            .is_err()
+    );
     let keys = cluster::Etcd::connect(&options).await.unwrap();
     keys.add_shard("p_1", &redis.url().parse().unwrap()).await.unwrap();
     keys.put_ring(&[RingEntry::from("p_1")]).await.unwrap();
@@ -65,14 +75,27 @@ async fn mutual_tls_and_passwords_work_and_no_secret_is_shown() {
     let node_with = |etcd_password: &str, shard_password: &str| {
         let mut env = Vec::new();
         for (server, password) in [("ETCD", etcd_password), ("SHARD", shard_password)] {
-            let settings = [("USER", "root"), ("PASSWORD", password), ("CA_FILE", &ca), ("CERT_FILE", &cert), ("KEY_FILE", &key)];
+            let settings = [
+                ("USER", "root"),
+                ("PASSWORD", password),
+                ("CA_FILE", &ca),
+                ("CERT_FILE", &cert),
+                ("KEY_FILE", &key),
+            ];
             env.extend(settings.map(|(name, value)| (format!("RINGWAY_{server}_{name}"), value.to_owned())));
         }
-        NodeOptions { binary: ringway().into(), name: "node".into(), etcd: etcd.urls(), env, ..NodeOptions::default() }
+        NodeOptions {
+            binary: ringway().into(),
+            name: "node".into(),
+            etcd: etcd.urls(),
+            env,
+            ..NodeOptions::default()
+        }
     };
     let good = node_with(PASSWORD, PASSWORD);
     let node = Node::start(&good).await.unwrap();
-    let router = Router::connect(RouterOptions { cluster: options, ..RouterOptions::default() }).await.unwrap();
+    let router =
+        Router::connect(RouterOptions { cluster: options, ..RouterOptions::default() }).await.unwrap();
     let mut feed = router.subscribe("news").await.unwrap();
 
     // A password in an address is used too, and the handover to it stamps both shards.

@@ -1,6 +1,9 @@
 //! A shard or a link to it fails: only its own channels may lose messages, and they come back.
 
-use ringway::ring::Phase;
+use ringway::{
+    cluster::{Key, Request},
+    ring::Phase,
+};
 
 use crate::{
     support::{eventually, eventually_eq, ring_admin},
@@ -18,7 +21,8 @@ async fn until_on_standby(traffic: &Traffic, shard: &str) {
 }
 
 async fn until_nodes_find_dead(traffic: &Traffic, count: usize) {
-    let reports = async || traffic.snapshot().await.nodes.iter().filter(|node| !node.unreachable.is_empty()).count();
+    let reports =
+        async || traffic.snapshot().await.nodes.iter().filter(|node| !node.unreachable.is_empty()).count();
     eventually_eq("nodes that find a shard dead", count, reports).await;
 }
 
@@ -141,6 +145,22 @@ async fn redis_closes_idle_links_and_cuts_a_subscriber_at_its_buffer_limit() {
     eventually("the gap to be counted", async || traffic.metric("ringway_gaps_total").await > 0.0).await;
     eventually_eq("the links", 0.0, async || traffic.metric("ringway_shard_down").await).await;
     traffic.assert_recovers(|_| true).await;
+}
+
+#[tokio::test]
+async fn a_slowly_paced_resize_does_not_slow_the_repair_of_a_link() {
+    let traffic = Traffic::start(cluster(1).shards(1).spares(3)).await;
+    // Some 36 channels move, at one a second.
+    let request = Request { pace: Some(1), ..Request::default() };
+    let write = traffic.etcd.write().put(Key::Ring, r#"["p_1","p_2","p_3","p_4"]"#);
+    write.put_json(Key::Request, &request).commit().await.unwrap();
+    traffic.until("Listen", |snapshot| snapshot.state.as_ref().unwrap().phase == Phase::Listen).await;
+    let shard = &traffic.cluster.shards[0];
+    shard.query::<()>(&["CLIENT", "KILL", "TYPE", "pubsub"]).await.unwrap();
+    let feeds = async || shard.query::<Vec<String>>(&["PUBSUB", "CHANNELS", "*:feed:*"]).await.unwrap().len();
+    let cut_at = std::time::Instant::now();
+    eventually_eq("every channel to return", 48, feeds).await;
+    assert!(cut_at.elapsed().as_secs() < 20);
 }
 
 async fn an_old_shard_dies_in(phase: Phase) {

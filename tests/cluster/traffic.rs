@@ -109,9 +109,11 @@ impl Traffic {
             }
             let wanted = (0..USERS).filter_map(|user| {
                 let shard = placement.shard_of(&user.to_string());
-                (shard.address.expose() == server.url()).then(|| format!("ringway:{}:feed:{user}", shard.id()))
+                (shard.address.expose() == server.url())
+                    .then(|| format!("ringway:{}:feed:{user}", shard.id()))
             });
-            let is_in_ring = placement.layout().shards.iter().any(|shard| shard.address.expose() == server.url());
+            let is_in_ring =
+                placement.layout().shards.iter().any(|shard| shard.address.expose() == server.url());
             let pattern = if is_in_ring { "*:feed:*" } else { "*" };
             eventually_eq(&format!("the channels on {}", server.name), wanted.collect(), async || {
                 server.query::<BTreeSet<String>>(&["PUBSUB", "CHANNELS", pattern]).await.unwrap()

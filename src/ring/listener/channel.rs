@@ -67,6 +67,10 @@ impl<A: Audience> Channel<A> {
         self.leg(shard) == Some(LegState::Joined)
     }
 
+    pub fn is_in_trouble(&self) -> bool {
+        self.in_gap || self.confirmation == Confirmation::Waiting
+    }
+
     pub fn confirm(&mut self) {
         self.confirmation = Confirmation::Given;
         self.audience.confirm(self.in_gap);

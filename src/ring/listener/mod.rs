@@ -71,6 +71,8 @@ pub struct Listener<A> {
     links: BTreeMap<ShardId, Link>,
     /// The next slot to bring in line with the route and the links' health.
     sweep: Option<usize>,
+    /// The same for a pass over only the channels in trouble, which no pace holds back.
+    repair: Option<usize>,
     /// How many channels the acknowledgement waits for.
     owed: usize,
     acknowledged: bool,
@@ -92,7 +94,7 @@ impl<A: Audience> Listener<A> {
 
     /// Gives up the route and every link, keeping the channels for the next route.
     pub fn halt(&mut self) {
-        (self.route, self.sweep, self.owed, self.acknowledged) = (None, None, 0, false);
+        (self.route, self.sweep, self.repair, self.owed, self.acknowledged) = (None, None, None, 0, false);
         self.links.clear();
         self.changed = true;
         for (_, channel) in &mut self.channels {
@@ -207,7 +209,7 @@ impl<A: Audience> Listener<A> {
     pub fn link_up(&mut self, shard: ShardId) {
         if let Some(link) = self.links.get_mut(&shard) {
             link.health = Health::Up;
-            self.restart_sweep();
+            self.health_changed();
         }
     }
 
@@ -236,7 +238,7 @@ impl<A: Audience> Listener<A> {
                 (message, _) => self.release(slot, message),
             }
         }
-        self.restart_sweep();
+        self.health_changed();
         for slot in affected {
             self.reconcile(slot);
         }
@@ -309,6 +311,7 @@ impl<A: Audience> Listener<A> {
 /// Leaves out the name index and the totals, so that listeners that will behave alike print alike.
 impl<A: fmt::Debug> fmt::Debug for Listener<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (&self.route, Vec::from_iter(&self.channels), &self.links, self.sweep, self.acknowledged).fmt(f)
+        (&self.route, Vec::from_iter(&self.channels), &self.links, self.sweep, self.repair, self.acknowledged)
+            .fmt(f)
     }
 }

@@ -19,27 +19,28 @@ impl<A: Audience> Listener<A> {
         self.sweep.is_some()
     }
 
-    /// Resubscriptions a second that the sweep should keep to. Repairs are not paced.
+    /// Resubscriptions a second that the next call of [`Self::sweep`] should keep to.
     pub fn pace(&self) -> Option<u32> {
-        self.route.as_ref().filter(|_| !self.acknowledged)?.state().change.pace
+        self.route.as_ref().filter(|_| !self.acknowledged && self.repair.is_none())?.state().change.pace
     }
 
     /// Goes on with the sweep for a bounded time, and stops after about `allowance`
     /// resubscriptions. Returns how many it queued.
     pub fn sweep(&mut self, allowance: usize) -> usize {
-        let Some(mut next) = self.sweep else { return 0 };
+        let is_repair = self.repair.is_some();
+        let Some(mut next) = self.repair.or(self.sweep) else { return 0 };
         // A client's own subscription should not find a long queue ahead of it.
         let backlog = self.links.values().map(|link| link.backlog()).max().unwrap_or(0);
         let allowance = allowance.min((2 * MAX_BATCH).saturating_sub(backlog));
         let end = if self.channels.is_empty() { 0 } else { self.channels.capacity() };
         let (stop, mut queued) = (end.min(next + SWEEP_SLICE), 0);
         while next < stop && queued < allowance {
-            if self.channels.contains(next) {
+            if self.channels.get(next).is_some_and(|channel| !is_repair || channel.is_in_trouble()) {
                 queued += self.reconcile(next as u32);
             }
             next += 1;
         }
-        self.sweep = (next < end).then_some(next);
+        *(if is_repair { &mut self.repair } else { &mut self.sweep }) = (next < end).then_some(next);
         self.totals.resubscriptions += queued as u64;
         self.try_acknowledge();
         queued
@@ -48,6 +49,12 @@ impl<A: Audience> Listener<A> {
     pub(super) fn restart_sweep(&mut self) {
         self.sweep = Some(0);
         self.changed = true;
+    }
+
+    /// A link's channels must not stay deaf until a slow handover gets round to them.
+    pub(super) fn health_changed(&mut self) {
+        self.repair = (!self.acknowledged).then_some(0);
+        self.restart_sweep();
     }
 
     /// Queues the commands that the channel needs, and tells its audience where it stands.
