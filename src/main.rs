@@ -21,7 +21,7 @@ struct Cli {
 enum Command {
     /// Run a node
     Serve(Flags),
-    /// Check the settings that `serve` would use, without connecting to anything
+    /// Check the settings that `serve` would use, without needing any server
     Check(Flags),
     /// Run a whole cluster on this machine, with a demo page
     Dev(dev::Args),

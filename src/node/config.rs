@@ -139,7 +139,7 @@ impl Config {
         }
         // Container tools pass an unset variable as an empty one.
         let set = |text: Option<String>| text.filter(|text| !text.is_empty());
-        let etcd = flags.etcd.unwrap_or(file.etcd);
+        let etcd = flags.etcd.filter(|urls| urls != &[""]).unwrap_or(file.etcd);
         let etcd = etcd.iter().flat_map(|urls| urls.split(',')).map(str::trim).filter(|url| !url.is_empty());
         let config = Self {
             listen: flags.listen.unwrap_or(file.listen),

@@ -74,15 +74,16 @@ pub async fn serve(mut config: Config) -> Result<()> {
             () = gateway.drain() => {}
             () = signals.next() => warn!("a second signal has cut the drain short"),
         }
-        step("API calls", close_internal).await;
+        step("API calls", STEP_PATIENCE, close_internal).await;
         for flush in features.flushes {
-            step("a feature's last writes", flush).await;
+            step("a feature's last writes", STEP_PATIENCE, flush).await;
         }
         setup.webhooks.close(STEP_PATIENCE).await;
         outcome
     };
     let outcome = run.await;
-    step("etcd and the shards", router.leave()).await;
+    // A publish to a dead shard is answered only after a failover.
+    step("etcd and the shards", STEP_PATIENCE + 2 * config.shard_timeout, router.leave()).await;
     info!("stopped");
     outcome
 }
@@ -137,8 +138,8 @@ fn serve_internal(listener: TcpListener, routes: axum::Router) -> impl Future<Ou
     }
 }
 
-async fn step(what: &str, step: impl Future<Output = ()>) {
-    if timeout(STEP_PATIENCE, step).await.is_err() {
+async fn step(what: &str, patience: Duration, step: impl Future<Output = ()>) {
+    if timeout(patience, step).await.is_err() {
         warn!("gave up waiting for {what}");
     }
 }
