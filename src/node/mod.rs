@@ -5,6 +5,7 @@ mod features;
 mod health;
 mod serve;
 mod setup;
+mod status;
 mod telemetry;
 mod token;
 

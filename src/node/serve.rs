@@ -17,7 +17,7 @@ use tracing::{info, warn};
 use super::features::Features;
 use super::health::{self, Stage};
 use super::setup::Setup;
-use super::{Config, telemetry};
+use super::{Config, status, telemetry};
 use crate::api;
 use crate::cluster::Secret;
 use crate::gateway::Gateway;
@@ -35,7 +35,7 @@ const STEP_PATIENCE: Duration = Duration::from_secs(3);
 pub async fn serve(mut config: Config) -> Result<()> {
     let mut signals = Signals::new()?;
     telemetry::start_logging()?;
-    let metrics = telemetry::start_metrics()?;
+    let (metrics, recorder) = telemetry::start_metrics()?;
     let clients = bind(&mut config.listen).context("--listen")?;
     let internal = bind(&mut config.internal_listen).context("--internal-listen")?;
     let mut setup = Setup::new(&config)?;
@@ -57,6 +57,7 @@ pub async fn serve(mut config: Config) -> Result<()> {
         let routes = api::routes(features.methods, setup.api_key.as_ref().map(Secret::expose))
             .merge(health::routes(&router, stages))
             .merge(metrics)
+            .merge(status::routes(&router, recorder)?)
             .merge(features.internal_routes);
         let close_internal = serve_internal(internal, routes);
         let mut serving =

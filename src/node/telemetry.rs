@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use axum::routing::get;
 use metrics::{describe_gauge, gauge};
-use metrics_exporter_prometheus::{Matcher, PrometheusBuilder};
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use tracing_subscriber::EnvFilter;
 
 const SECONDS: [f64; 17] = [
@@ -35,7 +35,7 @@ pub fn start_logging() -> Result<()> {
 }
 
 /// Installs the recorder and returns the `/metrics` route. Handles made before this record nothing.
-pub fn start_metrics() -> Result<axum::Router> {
+pub fn start_metrics() -> Result<(axum::Router, PrometheusHandle)> {
     let recorder = PrometheusBuilder::new()
         .set_buckets(&SIZES)?
         .set_buckets_for_metric(Matcher::Suffix("_seconds".into()), &SECONDS)?
@@ -50,12 +50,13 @@ pub fn start_metrics() -> Result<axum::Router> {
             upkeep.run_upkeep();
         }
     });
+    let handle = recorder.clone();
     // Counting a busy node's descriptors takes long enough to stall a runtime thread.
     let scrape = async move || {
         let text = tokio::task::spawn_blocking(move || recorder.render() + &process_metrics()).await;
         ([("content-type", "text/plain; version=0.0.4; charset=utf-8")], text.unwrap_or_default())
     };
-    Ok(axum::Router::new().route("/metrics", get(scrape)))
+    Ok((axum::Router::new().route("/metrics", get(scrape)), handle))
 }
 
 /// Written directly, because the recorder's counters cannot hold fractions of a second.
