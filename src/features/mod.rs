@@ -4,5 +4,6 @@ pub mod backend;
 pub mod channel_presence;
 pub mod history;
 pub mod recovery;
+pub mod rooms;
 pub mod sessions;
 pub mod users;

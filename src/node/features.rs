@@ -10,6 +10,7 @@ use crate::features::backend::publish::Publisher;
 use crate::features::backend::{connections, info};
 use crate::features::channel_presence::ChannelPresence;
 use crate::features::history::History;
+use crate::features::rooms::Rooms;
 use crate::features::users::Users;
 use crate::gateway::{Feature, FeatureFactory, Gateway};
 use crate::protocol::{Empty, ErrorCode};
@@ -48,7 +49,13 @@ impl Features {
             }
         }
         if let Some(database) = database {
-            Users::new(database, router).methods(&mut all.methods);
+            let users = Users::new(database, router);
+            users.methods(&mut all.methods);
+            let rooms =
+                Rooms::start(database, &users, state.as_ref(), config.session_ttl, router, gateway, webhooks);
+            rooms.methods(&mut all.methods);
+            all.plugins.extend(rooms.plugins());
+            all.flushes.push(Box::pin(async move { rooms.flush().await }));
         }
 
         let publisher = Publisher {
