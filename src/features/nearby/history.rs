@@ -1,0 +1,225 @@
+//! Location history: queued in memory, written in batches, read in pages and deleted with age.
+//!
+//! Consent is checked again inside the transaction that writes, so a position that waits on any node is dropped
+//! if its owner is erased, or had already stopped sharing.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use metrics::{counter, gauge};
+use parking_lot::Mutex;
+use serde::Serialize;
+use sqlx::AssertSqlSafe;
+use tokio::time::sleep;
+
+use super::consent::{Consents, ROWS_PER_QUERY};
+use super::meters;
+use super::record::Fix;
+use crate::store::{StoreError, Transaction, now_ms, placeholders};
+
+/// About 25 MB.
+const QUEUE_LIMIT: usize = 500_000;
+const WRITE_INTERVAL: Duration = Duration::from_secs(1);
+/// SQLite has one writer, and others wait for it.
+const ROWS_PER_TRANSACTION: usize = 4000;
+const USERS_PER_DELETE: i64 = 100;
+
+struct Entry {
+    user: Arc<str>,
+    consent: i64,
+    fix: Fix,
+}
+
+#[derive(Serialize)]
+pub struct Position {
+    pub lat: f64,
+    pub lon: f64,
+    pub updated_at: i64,
+}
+
+pub struct History {
+    database: Consents,
+    retention: Duration,
+    queue: Mutex<Vec<Entry>>,
+    /// Held while writing, so that a flush returns only when all that came before it is written.
+    writing: tokio::sync::Mutex<()>,
+}
+
+impl History {
+    pub fn start(database: Consents, retention: Duration) -> Arc<Self> {
+        let history =
+            Arc::new(Self { database, retention, queue: Mutex::default(), writing: Default::default() });
+        tokio::spawn(history.clone().keep_writing());
+        tokio::spawn(history.clone().keep_expiring());
+        history
+    }
+
+    pub fn record(&self, user: &Arc<str>, consent: i64, fix: Fix) {
+        if self.retention.is_zero() {
+            return;
+        }
+        let mut queue = self.queue.lock();
+        if queue.len() < QUEUE_LIMIT {
+            queue.push(Entry { user: user.clone(), consent, fix });
+        } else {
+            meters::dropped(meters::HISTORY_FULL, 1);
+        }
+    }
+
+    /// The time before which nothing is kept.
+    pub fn horizon(&self) -> i64 {
+        match self.retention.as_millis() {
+            0 => i64::MAX,
+            millis => now_ms() - i64::try_from(millis).unwrap_or(i64::MAX),
+        }
+    }
+
+    /// Oldest first, with both ends included.
+    pub async fn read(
+        &self,
+        user: &str,
+        from: i64,
+        to: i64,
+        limit: i64,
+    ) -> Result<Vec<Position>, StoreError> {
+        let query = sqlx::query_as(
+            "SELECT lat, lon, measured_at FROM nearby_history
+             WHERE user_id = $1 AND measured_at BETWEEN $2 AND $3 ORDER BY measured_at LIMIT $4",
+        );
+        let rows: Vec<(f64, f64, i64)> =
+            query.bind(user).bind(from).bind(to).bind(limit).fetch_all(self.database.read().await?).await?;
+        Ok(rows.into_iter().map(|(lat, lon, updated_at)| Position { lat, lon, updated_at }).collect())
+    }
+
+    /// What cannot be written stays queued.
+    pub async fn flush(&self) -> Result<(), StoreError> {
+        let _turn = self.writing.lock().await;
+        let mut entries = mem::take(&mut *self.queue.lock());
+        // In the order of the key, each page of the table is visited once.
+        entries.sort_unstable_by(|a, b| (&a.user, a.fix.at).cmp(&(&b.user, b.fix.at)));
+        while !entries.is_empty() {
+            let start = entries.len().saturating_sub(ROWS_PER_TRANSACTION);
+            if let Err(error) = self.write(&entries[start..]).await {
+                let mut queue = self.queue.lock();
+                queue.append(&mut entries);
+                meters::dropped(meters::HISTORY_FULL, queue.len().saturating_sub(QUEUE_LIMIT));
+                queue.truncate(QUEUE_LIMIT);
+                return Err(error);
+            }
+            entries.truncate(start);
+        }
+        Ok(())
+    }
+
+    async fn write(&self, entries: &[Entry]) -> Result<(), StoreError> {
+        let mut transaction = self.database.write().await?;
+        let permitted = self.permitted(&mut transaction, entries).await?;
+        for entries in permitted.chunks(ROWS_PER_QUERY) {
+            // The numbers of `$n` cost SQLite a search each, when it prepares and again when sqlx binds.
+            let rows = match self.database.is_sqlite {
+                true => vec!["(?,?,?,?)"; entries.len()].join(","),
+                false => placeholders(1, entries.len(), 4),
+            };
+            let mut query = sqlx::query(AssertSqlSafe(format!(
+                "INSERT INTO nearby_history (user_id, measured_at, lat, lon) VALUES {rows} ON CONFLICT DO NOTHING"
+            )));
+            for Entry { user, fix, .. } in entries {
+                let (lat, lon) = fix.place.degrees();
+                query = query.bind(&**user).bind(fix.at).bind(lat).bind(lon);
+            }
+            query.execute(&mut *transaction).await?;
+        }
+        transaction.commit().await?;
+        counter!("ringway_nearby_history_written_total").increment(permitted.len() as u64);
+        meters::dropped(meters::HISTORY_WITHDRAWN, entries.len() - permitted.len());
+        Ok(())
+    }
+
+    /// Those of the sorted `entries` whose consent stood when they came. It cannot change before the commit.
+    async fn permitted<'a>(
+        &self,
+        transaction: &mut Transaction,
+        entries: &'a [Entry],
+    ) -> Result<Vec<&'a Entry>, StoreError> {
+        let mut users: Vec<&str> = entries.iter().map(|entry| &*entry.user).collect();
+        users.dedup();
+        let mut choices = HashMap::default();
+        for users in users.chunks(ROWS_PER_QUERY) {
+            let query = sqlx::query_as(AssertSqlSafe(format!(
+                "SELECT user_id, consent, previous_consent, changed_at FROM nearby_sharing WHERE user_id IN {} {}",
+                placeholders(1, 1, users.len()),
+                if self.database.is_sqlite { "" } else { "FOR SHARE" },
+            )));
+            let query = users.iter().fold(query, |query, user| query.bind(*user));
+            let rows: Vec<(String, i64, i64, i64)> = query.fetch_all(&mut **transaction).await?;
+            choices.extend(rows.into_iter().map(|(user, now, before, since)| (user, (now, before, since))));
+        }
+        let stood = |entry: &&Entry| {
+            choices.get(&*entry.user).is_some_and(|&(now, before, since)| {
+                entry.consent == now || (entry.consent == before && entry.fix.received <= since)
+            })
+        };
+        Ok(entries.iter().filter(stood).collect())
+    }
+
+    async fn keep_writing(self: Arc<Self>) {
+        let queued = gauge!("ringway_nearby_history_queued");
+        counter!("ringway_nearby_history_written_total").increment(0);
+        let mut was_failing = false;
+        loop {
+            sleep(WRITE_INTERVAL).await;
+            queued.set(self.queue.lock().len() as f64);
+            let outcome = self.flush().await;
+            if let (Err(error), false) = (&outcome, was_failing) {
+                tracing::warn!(%error, "location history is waiting for the database");
+            }
+            was_failing = outcome.is_err();
+        }
+    }
+
+    async fn keep_expiring(self: Arc<Self>) {
+        let interval = match self.retention.is_zero() {
+            true => Duration::from_hours(1),
+            false => (self.retention / 10).clamp(Duration::from_secs(1), Duration::from_hours(1)),
+        };
+        loop {
+            sleep(interval.min(Duration::from_mins(1))).await;
+            if let Err(error) = self.expire(interval).await {
+                tracing::warn!(%error, "old location history was not deleted");
+            }
+        }
+    }
+
+    /// Deletes what is past the retention period, unless some node began to within `interval`.
+    /// It goes user by user, because an index on time would double the cost of every write.
+    async fn expire(&self, interval: Duration) -> Result<(), StoreError> {
+        let mut transaction = self.database.write().await?;
+        let turn = sqlx::query("UPDATE nearby_expiry SET started_at = $1 WHERE ABS($1 - started_at) >= $2");
+        let turn = turn.bind(now_ms()).bind(interval.as_millis() as i64).execute(&mut *transaction).await?;
+        transaction.commit().await?;
+        if turn.rows_affected() == 0 {
+            return Ok(());
+        }
+        let mut after = String::new();
+        loop {
+            let page = sqlx::query_scalar(
+                "SELECT user_id FROM nearby_sharing WHERE user_id > $1 ORDER BY user_id LIMIT $2",
+            );
+            let users: Vec<String> =
+                page.bind(&*after).bind(USERS_PER_DELETE).fetch_all(self.database.read().await?).await?;
+            let Some(last) = users.last() else { return Ok(()) };
+            let delete = sqlx::query(AssertSqlSafe(format!(
+                "DELETE FROM nearby_history WHERE measured_at < $1 AND user_id IN {}",
+                placeholders(2, 1, users.len())
+            )));
+            let delete = users.iter().fold(delete.bind(self.horizon()), |query, user| query.bind(&**user));
+            let mut transaction = self.database.write().await?;
+            let deleted = delete.execute(&mut *transaction).await?.rows_affected();
+            transaction.commit().await?;
+            counter!("ringway_nearby_history_expired_total").increment(deleted);
+            after.clone_from(last);
+        }
+    }
+}
