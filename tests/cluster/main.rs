@@ -10,6 +10,7 @@ mod library;
 mod node;
 mod node_faults;
 mod resize;
+mod rooms;
 mod sdk;
 mod secured_servers;
 mod shard_faults;
