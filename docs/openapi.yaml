@@ -443,6 +443,213 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Done" }
 
+  /api/rooms.create:
+    post:
+      operationId: rooms_create
+      summary: Create a room
+      requestBody:
+        content:
+          application/json:
+            example: { room: team, members: [alice, bob] }
+            schema:
+              type: object
+              required: [room, members]
+              properties:
+                room: { type: string }
+                members: { type: array, items: { $ref: "#/components/schemas/User" } }
+      responses:
+        "200": { $ref: "#/components/responses/Done" }
+
+  /api/rooms.add:
+    post:
+      operationId: rooms_add
+      summary: Add a member
+      requestBody:
+        content:
+          application/json:
+            example: { room: team, user: dave, history: true }
+            schema:
+              type: object
+              required: [room, user]
+              properties:
+                room: { type: string }
+                user: { $ref: "#/components/schemas/User" }
+                history: { type: boolean, description: They may see the earlier messages }
+      responses:
+        "200": { $ref: "#/components/responses/Done" }
+
+  /api/rooms.send:
+    post:
+      operationId: rooms_send
+      summary: Send a message to a room
+      requestBody:
+        content:
+          application/json:
+            example: { room: team, user: alice, data: { text: hello }, key: m1 }
+            schema:
+              type: object
+              required: [room, data]
+              properties:
+                room: { type: string }
+                data: { description: Any JSON value }
+                user: { $ref: "#/components/schemas/User" }
+                key: { type: string, description: A repeat with the same key gives the first ID and sends nothing }
+      responses:
+        "200":
+          description: The result, or an error
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  error: { $ref: "#/components/schemas/Error" }
+                  result:
+                    type: object
+                    required: [id]
+                    properties:
+                      id: { type: integer }
+
+  /api/rooms.messages:
+    post:
+      operationId: rooms_messages
+      summary: Read a page of a room's messages
+      requestBody:
+        content:
+          application/json:
+            example: { room: team, limit: 50 }
+            schema:
+              type: object
+              required: [room]
+              properties:
+                room: { type: string }
+                after: { type: integer }
+                before: { type: integer }
+                limit: { type: integer }
+      responses:
+        "200":
+          description: The result, or an error
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  error: { $ref: "#/components/schemas/Error" }
+                  result:
+                    type: object
+                    required: [messages]
+                    properties:
+                      messages: { type: array, items: { $ref: "#/components/schemas/RoomMessage" } }
+                      more: { type: boolean }
+
+  /api/rooms.cursors:
+    post:
+      operationId: rooms_cursors
+      summary: Get how far each member has read
+      requestBody:
+        content:
+          application/json:
+            example: { room: team }
+            schema:
+              type: object
+              required: [room]
+              properties:
+                room: { type: string }
+      responses:
+        "200":
+          description: The result, or an error
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  error: { $ref: "#/components/schemas/Error" }
+                  result:
+                    type: object
+                    required: [cursors]
+                    properties:
+                      cursors: { type: object, additionalProperties: { type: integer } }
+
+  /api/rooms.list:
+    post:
+      operationId: rooms_list
+      summary: List a user's rooms
+      requestBody:
+        content:
+          application/json:
+            example: { user: bob }
+            schema:
+              type: object
+              required: [user]
+              properties:
+                user: { $ref: "#/components/schemas/User" }
+                after: { type: string, description: The previous page's next }
+                limit: { type: integer }
+      responses:
+        "200":
+          description: The result, or an error
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  error: { $ref: "#/components/schemas/Error" }
+                  result:
+                    type: object
+                    required: [rooms]
+                    properties:
+                      rooms: { type: array, items: { $ref: "#/components/schemas/RoomSummary" } }
+                      next: { type: string }
+
+  /api/rooms.delete:
+    post:
+      operationId: rooms_delete
+      summary: Delete a message
+      requestBody:
+        content:
+          application/json:
+            example: { room: team, id: 1 }
+            schema:
+              type: object
+              required: [room, id]
+              properties:
+                room: { type: string }
+                id: { type: integer }
+      responses:
+        "200": { $ref: "#/components/responses/Done" }
+
+  /api/rooms.remove:
+    post:
+      operationId: rooms_remove
+      summary: Remove a member
+      requestBody:
+        content:
+          application/json:
+            example: { room: team, user: dave }
+            schema:
+              type: object
+              required: [room, user]
+              properties:
+                room: { type: string }
+                user: { $ref: "#/components/schemas/User" }
+      responses:
+        "200": { $ref: "#/components/responses/Done" }
+
+  /api/rooms.destroy:
+    post:
+      operationId: rooms_destroy
+      summary: Delete a room and its messages
+      requestBody:
+        content:
+          application/json:
+            example: { room: team }
+            schema:
+              type: object
+              required: [room]
+              properties:
+                room: { type: string }
+      responses:
+        "200": { $ref: "#/components/responses/Done" }
+
 components:
   securitySchemes:
     apiKey: { type: apiKey, in: header, name: X-API-Key }
@@ -536,3 +743,20 @@ components:
         num_channels: { type: integer }
         num_subs: { type: integer }
         uptime: { type: integer, description: Seconds }
+    RoomMessage:
+      type: object
+      required: [id, user, data, sent_at]
+      properties:
+        id: { type: integer }
+        user: { type: string, description: Empty if the backend sent it as nobody }
+        data: {}
+        sent_at: { type: integer, description: Unix milliseconds }
+        unread: { type: integer, description: How many members have not read it }
+    RoomSummary:
+      type: object
+      required: [room, members, unread]
+      properties:
+        room: { type: string }
+        members: { type: integer }
+        unread: { type: integer }
+        last_message: { oneOf: [{ $ref: "#/components/schemas/RoomMessage" }, { type: "null" }] }
