@@ -650,6 +650,38 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Done" }
 
+  /api/nearby.history:
+    post:
+      operationId: nearby_history
+      summary: Read a user's past locations
+      requestBody:
+        content:
+          application/json:
+            example: { user: alice, from: 0, limit: 100 }
+            schema:
+              type: object
+              required: [user]
+              properties:
+                user: { $ref: "#/components/schemas/User" }
+                from: { type: integer, description: Unix milliseconds. Inclusive }
+                to: { type: integer, description: Unix milliseconds. Inclusive }
+                limit: { type: integer, minimum: 1, maximum: 10000, default: 1000 }
+      responses:
+        "200":
+          description: The result, or an error
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  error: { $ref: "#/components/schemas/Error" }
+                  result:
+                    type: object
+                    required: [locations]
+                    properties:
+                      locations: { type: array, items: { $ref: "#/components/schemas/Location" } }
+                      next: { type: integer, description: The next page's from }
+
 components:
   securitySchemes:
     apiKey: { type: apiKey, in: header, name: X-API-Key }
@@ -760,3 +792,10 @@ components:
         members: { type: integer }
         unread: { type: integer }
         last_message: { oneOf: [{ $ref: "#/components/schemas/RoomMessage" }, { type: "null" }] }
+    Location:
+      type: object
+      required: [lat, lon, updated_at]
+      properties:
+        lat: { type: number }
+        lon: { type: number }
+        updated_at: { type: integer, description: Unix milliseconds }

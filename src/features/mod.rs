@@ -3,6 +3,7 @@
 pub mod backend;
 pub mod channel_presence;
 pub mod history;
+pub mod nearby;
 pub mod recovery;
 pub mod rooms;
 pub mod sessions;

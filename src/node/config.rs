@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::auth::{Namespace, TokenSettings};
 use crate::cluster::AccessSettings;
+use crate::features::nearby;
 use crate::gateway;
 use crate::router::RouterOptions;
 use crate::webhooks::WebhookSettings;
@@ -95,6 +96,7 @@ pub struct Config {
     pub channels: Namespace,
     pub namespaces: BTreeMap<String, Namespace>,
     pub clients: gateway::Settings,
+    pub nearby: nearby::Settings,
     pub webhooks: WebhookSettings,
 }
 
@@ -125,6 +127,7 @@ impl Default for Config {
             channels: Default::default(),
             namespaces: Default::default(),
             clients: Default::default(),
+            nearby: Default::default(),
             webhooks: Default::default(),
         }
     }

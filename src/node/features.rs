@@ -10,6 +10,7 @@ use crate::features::backend::publish::Publisher;
 use crate::features::backend::{connections, info};
 use crate::features::channel_presence::ChannelPresence;
 use crate::features::history::History;
+use crate::features::nearby::Nearby;
 use crate::features::rooms::Rooms;
 use crate::features::users::Users;
 use crate::gateway::{Feature, FeatureFactory, Gateway};
@@ -56,6 +57,10 @@ impl Features {
             rooms.methods(&mut all.methods);
             all.plugins.extend(rooms.plugins());
             all.flushes.push(Box::pin(async move { rooms.flush().await }));
+            let nearby = Nearby::start(&config.nearby, router, &users, database, state.as_ref());
+            nearby.methods(&mut all.methods);
+            all.plugins.push(nearby.plugin());
+            all.flushes.push(Box::pin(nearby.flush()));
         }
 
         let publisher = Publisher {

@@ -31,6 +31,7 @@ pub struct Setup {
 impl Setup {
     pub fn new(config: &Config) -> Result<Self> {
         config.clients.check().context("[clients]")?;
+        config.nearby.check().context("[nearby]")?;
         let namespaces = Namespaces::new(config.channels.clone(), config.namespaces.clone())?;
         for (name, namespace) in namespaces.iter() {
             ensure!(
