@@ -59,7 +59,7 @@ impl Failure {
 
     pub fn no_ring() -> Self {
         Kind::Refused
-            .because("this cluster has no ring yet")
+            .because("there is no ring yet at this --etcd and --prefix")
             .next("run `ring-admin shard add NAME URL` for each Redis, then `ring-admin apply NAME...`")
     }
 }

@@ -22,6 +22,7 @@ use crate::{
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+const PHASES: [Phase; 3] = [Phase::Listen, Phase::Switch, Phase::Release];
 /// After an etcd outage, the nodes take a moment to register again.
 const PATIENCE_WITHOUT_NODES: Duration = Duration::from_secs(10);
 
@@ -92,7 +93,12 @@ async fn poll(
             saw_nodes = Instant::now();
             match goal.progress(&snapshot) {
                 Progress::Running => narrator.observe(&snapshot),
-                Progress::Finished => return end(Outcome::Finished),
+                Progress::Finished => {
+                    if snapshot.state.as_ref().is_some_and(|state| state.version > first_version + 1) {
+                        narrator.passed(PHASES.len(), &snapshot);
+                    }
+                    return end(Outcome::Finished);
+                }
                 Progress::Overtaken if goal.was_reached(&cluster.etcd.history().await?, first_version) => {
                     return end(Outcome::Finished);
                 }
@@ -135,6 +141,8 @@ struct Narrator {
     started: Instant,
     /// The routing version last seen, and since when.
     step: (u64, Instant),
+    /// How many of the handover's phases have been reported as done.
+    phases_passed: usize,
     waiting_for: BTreeSet<String>,
     stalls: BTreeSet<String>,
 }
@@ -148,6 +156,7 @@ impl Narrator {
             expected_seconds,
             started: now,
             step: (0, now),
+            phases_passed: 0,
             waiting_for: BTreeSet::new(),
             stalls: BTreeSet::new(),
         }
@@ -170,10 +179,11 @@ impl Narrator {
         };
         if self.step.0 != state.version {
             self.step = (state.version, Instant::now());
-            if state.phase != Phase::Stable {
+            if let Some(number) = PHASES.iter().position(|phase| *phase == state.phase) {
+                self.passed(number, snapshot);
                 self.say(&format!("{phase:<8} {}: {standing}", describe(state.phase)));
             }
-        } else if waiting_for != self.waiting_for {
+        } else if waiting_for != self.waiting_for && !waiting_for.is_empty() {
             self.say(&format!("{phase:<8} {standing}"));
         }
         self.waiting_for = waiting_for;
@@ -191,6 +201,14 @@ impl Narrator {
         self.stalled(
             health::unreachable_shards(snapshot).into_iter().chain(wedged).map(|finding| finding.message),
         );
+    }
+
+    /// Reports the first `phases` as done, even those that began and ended between two readings.
+    fn passed(&mut self, phases: usize, snapshot: &Snapshot) {
+        for phase in PHASES.iter().take(phases).skip(self.phases_passed) {
+            self.say(&format!("{:<8} done on {}", phase.as_str(), plural(snapshot.nodes.len(), "node")));
+        }
+        self.phases_passed = phases;
     }
 
     fn stalled(&mut self, stalls: impl IntoIterator<Item = String>) {

@@ -91,7 +91,9 @@ async fn run(Cli { command, console, settings }: Cli) -> Result<()> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "ring-admin", &mut script);
-            console.print(&String::from_utf8_lossy(&script))
+            // clap_complete 4.6 spells a hyphenated program's name in two ways in its bash script,
+            // which then completes nothing after the subcommand.
+            console.print(&String::from_utf8_lossy(&script).replace("ring__subcmd__admin", "ring__admin"))
         }
     }
 }

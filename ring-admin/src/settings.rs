@@ -88,7 +88,10 @@ fn read(path: &Path) -> Result<File> {
     let bad = |cause: &str| Kind::BadInput.because(format!("cannot read {}: {cause}", path.display()));
     let text = std::fs::read_to_string(path).map_err(|error| bad(&error.to_string()))?;
     // The parser's full report quotes the faulty line, which may hold a secret.
-    toml::from_str(&text).map_err(|error| bad(error.message()))
+    toml::from_str(&text).map_err(|error| {
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        bad(&format!("line {}: {}", before.filter(|&byte| byte == b'\n').count() + 1, error.message()))
+    })
 }
 
 fn user_at_host() -> String {

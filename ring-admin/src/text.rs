@@ -29,8 +29,13 @@ fn rounded(value: f64, decimals: i32) -> f64 {
 }
 
 pub fn percent(share: f64) -> String {
-    let decimals = if share > 0.0 && share < 0.02 { 2 } else { 1 };
+    let decimals = if (0.0005..0.02).contains(&share) { 2 } else { 1 };
     format!("{:.*}%", decimals, share * 100.0 + 0.0)
+}
+
+/// A share that was typed, with no decimals added.
+pub fn given_percent(share: f64) -> String {
+    format!("{}%", rounded(share * 100.0, 4))
 }
 
 pub fn seconds(seconds: f64) -> String {

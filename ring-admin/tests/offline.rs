@@ -27,7 +27,7 @@ fn size_gives_the_textbooks_figures() {
     let names = ["updates_per_second", "pushes_per_second", "shards", "bound_by"];
     assert_eq!(fields(TEXTBOOK, &names), json!([333_333.0, 13_333_333.0, 134, "cpu"]));
     let working = run(TEXTBOOK).1;
-    for part in ["333k/s", "13.3M/s", "0.0% headroom", "134 shards, bound by CPU"] {
+    for part in ["333k/s", "13.3M/s", "+ 0% headroom", "134 shards, bound by CPU"] {
         assert!(working.contains(part), "{working}");
     }
     for rate in ["14M", "14,000,000"] {
@@ -53,7 +53,7 @@ fn with_nodes_a_push_is_counted_for_each_subscribed_node() {
 #[test]
 fn bad_input_names_its_cause_and_no_password() {
     for (line, cause) in [
-        ("", "a command is needed"),
+        ("", "Usage: ring-admin"),
         ("plan", "--size"),
         ("size --users 10M", "--interval"),
         ("size --channels 1M", "--subscribers"),
@@ -78,4 +78,9 @@ fn completions_know_the_commands() {
         let (code, script, _) = run(&format!("completions {shell}"));
         assert!(code == 0 && script.contains("rollback") && script.contains("when-below"), "{shell}");
     }
+    let press_tab = r#"source <("$0" completions bash); COMP_WORDS=(ring-admin apply --wi); COMP_CWORD=2
+        $(complete -p ring-admin | grep -o '_ring\S*') ring-admin --wi apply; echo "${COMPREPLY[@]}""#;
+    let output =
+        Command::new("bash").args(["-c", press_tab, env!("CARGO_BIN_EXE_ring-admin")]).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "--window\n");
 }

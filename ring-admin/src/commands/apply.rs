@@ -72,7 +72,7 @@ struct Removed {
 
 pub async fn apply(cluster: &Cluster, Args { ring, options }: Args) -> Result<Summary> {
     let snapshot = read_for_change(cluster).await?;
-    let entries = ring.entries(&snapshot)?;
+    let entries = ring.entries(cluster, &snapshot).await?;
     change(cluster, snapshot, entries, options).await
 }
 
@@ -113,7 +113,7 @@ async fn change(
         console.confirm(&format!("Apply this plan{}?", off_peak.describe()?))?;
         if off_peak.is_set() {
             off_peak.wait(cluster, revision).await?;
-            console.note("Planning again.\n");
+            console.note("The moment has come. Planning again.");
             snapshot = read_for_change(cluster).await?;
             (to, plan) = review(&snapshot, true).await?;
         }
@@ -216,6 +216,9 @@ impl fmt::Display for Summary {
         match self.ending.outcome {
             Outcome::Unchanged => return writeln!(f, "No change: the ring already has these {ring}."),
             Outcome::Written => writeln!(f, "Wrote a ring of {ring}. Nodes use it as they start.")?,
+            Outcome::Finished if self.plan.moved_share == 0.0 => {
+                writeln!(f, "Done: the ring stays at {ring}, and the ring key agrees.")?;
+            }
             Outcome::Finished => {
                 let Ending { seconds, nodes, version, .. } = self.ending;
                 writeln!(f, "Done in {}: the ring has {ring}.", text::seconds(seconds.max(0.1)))?;

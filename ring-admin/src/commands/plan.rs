@@ -1,16 +1,18 @@
 //! `plan`, and the planning that `apply` and `rollback` share.
 
+use futures_util::future::join_all;
 use ringway::{
     cluster::{DEFAULT_PACE, Snapshot},
-    ring::{Layout, RingEntry, Shard},
+    ring::{Address, Layout, RingEntry, Shard},
 };
 
 use crate::{
     failure::{Kind, Result},
     model::{
         capacity::Capacity,
+        checks::Finding,
         current_ring,
-        plan::{Plan, ring_of_size},
+        plan::{Plan, ring_of_size, spares},
     },
     servers,
     settings::Cluster,
@@ -41,12 +43,23 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub fn entries(&self, snapshot: &Snapshot) -> Result<Vec<RingEntry>> {
+    pub async fn entries(&self, cluster: &Cluster, snapshot: &Snapshot) -> Result<Vec<RingEntry>> {
         let current = snapshot.target().map(|ring| ring.entries()).unwrap_or_default();
-        match self.size {
-            Some(size) => ring_of_size(snapshot, size as usize),
-            None => Ok(typed::ring::parse(&self.shards, &current)?),
+        let Some(size) = self.size.map(|size| size as usize) else {
+            return Ok(typed::ring::parse(&self.shards, &current)?);
+        };
+        let mut spares = spares(snapshot);
+        if size > current.len() && size < current.len() + spares.len() {
+            // There is a choice, so those that would fail their checks go last.
+            let is_unfit = async |&(name, address): &(&str, &Address)| {
+                servers::vet(cluster, &[(name, address)], &[]).await.iter().any(Finding::is_error)
+            };
+            let mut judged: Vec<_> =
+                join_all(spares.iter().map(is_unfit)).await.into_iter().zip(spares).collect();
+            judged.sort_by_key(|(is_unfit, _)| *is_unfit);
+            spares = judged.into_iter().map(|(_, spare)| spare).collect();
         }
+        ring_of_size(snapshot, size, &spares)
     }
 }
 
@@ -61,7 +74,7 @@ pub struct Assumptions {
 
 pub async fn run(cluster: &Cluster, args: Args) -> Result<()> {
     let snapshot = cluster.etcd.snapshot().await?;
-    let to = resolve(&snapshot, &args.ring.entries(&snapshot)?)?;
+    let to = resolve(&snapshot, &args.ring.entries(cluster, &snapshot).await?)?;
     let plan = prepare(cluster, &snapshot, &to, &args.assumptions).await;
     cluster.console.report(&plan)?;
     if args.check && plan.changes { Err(Kind::Check.because("the ring differs")) } else { Ok(()) }
@@ -92,5 +105,7 @@ pub async fn prepare(cluster: &Cluster, snapshot: &Snapshot, to: &Layout, assump
     let readings = servers::measure(cluster, running, snapshot.nodes.len(), servers::GLANCE).await;
     let measured =
         running.iter().zip(readings).filter_map(|(shard, reading)| Some((shard.name.clone(), reading.ok()?)));
-    Plan { findings, ..Plan::new(snapshot, to, &measured.collect(), assumptions.rate, assumptions.capacity) }
+    let mut plan = Plan::new(snapshot, to, &measured.collect(), assumptions.rate, assumptions.capacity);
+    plan.findings.extend(findings);
+    plan
 }

@@ -96,7 +96,7 @@ pub async fn run(cluster: &Cluster, args: Args) -> Result<Replacement> {
     if is_change {
         enforce(&findings, args.force)?;
         let notes: String = findings.iter().map(|finding| format!("\n{finding}")).collect();
-        let known_as = used.map_or(String::new(), |name| format!(" (now {name})"));
+        let known_as = used.map_or(String::new(), |name| format!(" (taken from {name})"));
         cluster.console.preview(&format!(
             "{name} moves from {from} to {to}{known_as}. No other channel moves.{notes}"
         ))?;
@@ -123,7 +123,10 @@ fn candidates<'a>(snapshot: &'a Snapshot, shard: &str, with: Option<&str>) -> Re
     let candidate =
         |(name, address): (&'a str, &Address)| Candidate { name: Some(name), address: address.clone() };
     let Some(with) = with.map(typed::bare) else {
-        return Ok(snapshot.free_standbys().map(candidate).collect());
+        return Ok(match replacement_under_way(snapshot, shard) {
+            Some(address) => vec![Candidate { name: None, address }],
+            None => snapshot.free_standbys().map(candidate).collect(),
+        });
     };
     let chosen = match registered(snapshot).find(|(name, _)| *name == with) {
         Some(found) => candidate(found),
@@ -145,6 +148,13 @@ fn candidates<'a>(snapshot: &'a Snapshot, shard: &str, with: Option<&str>) -> Re
             .next("choose a free one")),
         None => Ok(vec![chosen]),
     }
+}
+
+/// Running the command again, or during an automatic failover, must not use up a second standby.
+fn replacement_under_way(snapshot: &Snapshot, name: &str) -> Option<Address> {
+    let old = snapshot.state.as_ref().filter(|_| !snapshot.nodes.is_empty())?.from.shard(name)?;
+    let new = Shard { address: snapshot.address_of(name).ok()?, ..old.clone() };
+    (new != *old && snapshot.cut_off_from(&new).next().is_none()).then_some(new.address)
 }
 
 async fn write(
@@ -181,7 +191,7 @@ impl fmt::Display for Replacement {
             }
         }
         if from != to {
-            writeln!(f, "{from} is no longer used, and can be stopped.")?;
+            writeln!(f, "The ring no longer uses {from}.")?;
         }
         match standbys_left {
             0 => writeln!(f, "No standby is left; add one with `ring-admin shard add NAME URL --standby`."),

@@ -64,7 +64,7 @@ async fn measure(cluster: &Cluster, period: Duration) -> Result<Demand> {
         .ok_or_else(|| Failure::no_ring().next(format!("start the cluster, {otherwise}")))?;
     let (shards, nodes) = (ring.shards.len(), snapshot.nodes.len());
     let time = text::seconds(period.as_secs_f64());
-    cluster.console.note(format!("Measuring {} for {time}.\n", plural(shards, "shard")));
+    cluster.console.note(format!("Measuring {} for {time}.", plural(shards, "shard")));
 
     let mut load = Load::default();
     let mut cores = 0.0;

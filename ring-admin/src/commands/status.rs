@@ -190,8 +190,11 @@ async fn read(cluster: &Cluster, shares: &mut Shares) -> Result<Status> {
     if let Some(Handover { started_at, rate, .. }) = &handover {
         // At the most, a node subscribes and unsubscribes all that it holds.
         let due = rate.map_or(0.0, |rate| 2.0 * load.channels / f64::from(rate.max(1)));
-        findings
-            .extend(health::wedged_nodes(&snapshot).filter(|_| is_overdue(seconds_since(*started_at), due)));
+        if is_overdue(seconds_since(*started_at), due) {
+            // A step that ended while the shards were being measured was not stuck.
+            let later = cluster.etcd.snapshot().await?;
+            findings.extend(health::wedged_nodes(&later).filter(|_| later.state == snapshot.state));
+        }
     }
     findings.sort_by_key(|finding| finding.severity);
     Ok(Status {

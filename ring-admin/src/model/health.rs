@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use ringway::{
     cluster::Snapshot,
-    ring::{Phase, RingError, Shard},
+    ring::{Phase, RingError, Shard, parse_ring},
 };
 
 use super::checks::Finding;
-use crate::text;
+use crate::{text, typed};
 
 /// Why the ring key is not being followed. A cluster that never had one is not refusing it.
 pub fn refusal(snapshot: &Snapshot) -> Option<RingError> {
@@ -28,14 +28,23 @@ pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
     }
     let mut findings = Vec::new();
     match (refusal(snapshot), snapshot.target()) {
-        (Some(cause), Some(ring)) => findings.push(Finding::error(format!(
-            "the ring value is refused: {cause}. The last good ring stays; `ring-admin rollback` writes it \
-            back ({})",
-            text::plural(ring.shards.len(), "shard")
+        (Some(RingError::Restored), Some(ring)) => {
+            let restored = snapshot.ring.iter().flat_map(|key| parse_ring(&key.value).unwrap_or_default());
+            findings.push(Finding::error(format!(
+                "the ring key came back with an etcd restore, and is not followed. It names {}; the nodes run \
+                on {}. Keep the running ring with `ring-admin apply --size {}`, or apply another",
+                text::list(typed::ring::words(&restored.collect::<Vec<_>>())),
+                text::list(typed::ring::words(&ring.entries())),
+                ring.shards.len()
+            )));
+        }
+        (Some(cause), Some(_)) => findings.push(Finding::error(format!(
+            "the ring value is refused: {cause}. The last good ring stays; `ring-admin rollback` writes it back"
         ))),
         (Some(cause), None) => findings.push(Finding::error(format!("the ring value is refused: {cause}"))),
         (None, None) => findings.push(Finding::error(
-            "there is no ring yet; run `ring-admin shard add NAME URL`, then `ring-admin apply NAME...`",
+            "there is no ring yet at this --etcd and --prefix; run `ring-admin shard add NAME URL`, then \
+            `ring-admin apply NAME...`",
         )),
         (None, Some(_)) => {}
     }
@@ -54,11 +63,13 @@ pub fn findings(snapshot: &Snapshot) -> Vec<Finding> {
 /// Names each shard that a node cannot reach, with the nodes.
 pub fn unreachable_shards(snapshot: &Snapshot) -> Vec<Finding> {
     let Some(state) = &snapshot.state else { return Vec::new() };
+    let target = snapshot.target();
     let finding = |shard: &Shard| {
         let nodes = text::list(snapshot.cut_off_from(shard).map(|node| &node.name));
         let Shard { name, address, .. } = shard;
         let fact = format!("{nodes} cannot reach {name} at {address}");
-        let is_replaced = snapshot.address_of(name).is_ok_and(|registered| registered != *address);
+        let is_wanted =
+            target.as_ref().and_then(|ring| ring.shard(name)).is_some_and(|new| new.address == *address);
         if nodes.is_empty() {
             None
         } else if state.phase == Phase::Listen && state.new_shards().any(|new| new == shard) {
@@ -69,7 +80,7 @@ pub fn unreachable_shards(snapshot: &Snapshot) -> Vec<Finding> {
             Some(Finding::error(format!(
                 "the handover is stalled: {fact}. Traffic stays on the old ring; repair the link, or {way_out}"
             )))
-        } else if is_replaced || !state.publishing().shards.contains(shard) {
+        } else if !is_wanted {
             Some(Finding::warning(format!("{fact}, which is leaving the ring")))
         } else if snapshot.is_dead(shard) {
             let url = if snapshot.free_standbys().next().is_some() { "" } else { " URL" };

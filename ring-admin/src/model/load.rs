@@ -8,6 +8,8 @@ use serde::Serialize;
 const PROBES_PER_SECOND: f64 = 5.0;
 /// ...and no more often than this, at the default shard timeout.
 const MOST_PROBES_PER_SECOND: f64 = 6.0;
+/// The PUBLISH of one probe, with no prefix set.
+const PROBE_BYTES: f64 = 77.0;
 /// `:1\r\n`
 const PUBLISH_REPLY_BYTES: f64 = 4.0;
 
@@ -85,7 +87,9 @@ impl Measured {
         let rate = if is_idle { 0.0 } else { publishes / seconds - probing * PROBES_PER_SECOND };
         // Redis does not count pushes. But a push is as long as the PUBLISH that caused it, so the
         // bytes out for each byte in are the receivers of each message.
-        let fan_out = (bytes_out - publishes * PUBLISH_REPLY_BYTES).max(0.0) / bytes_in.max(1.0);
+        let probe_bytes = probing * PROBES_PER_SECOND * seconds * PROBE_BYTES;
+        let pushed_bytes = bytes_out - publishes * PUBLISH_REPLY_BYTES - probe_bytes;
+        let fan_out = pushed_bytes.max(0.0) / (bytes_in - probe_bytes).max(1.0);
         let load = Load {
             publishes_per_second: rate.round(),
             pushes_per_second: (rate * fan_out.min(probing.max(1.0))).round(),
@@ -106,7 +110,9 @@ fn node_link(line: &str) -> Option<(&str, f64)> {
 fn probes_and_other_clients_are_left_out() {
     let clients = "id=3 name=ringway:a:sub sub=11 psub=0\nid=4 name=ringway:b:sub sub=6\nid=5 name= sub=1";
     let measure = |publishes: f64| {
-        let (bytes_in, bytes_out) = (publishes * 100.0, publishes * 154.0);
+        // All but 20 are messages of 100 bytes, with one and a half receivers each.
+        let (messages, probes) = ((publishes - 20.0) * 100.0, 20.0 * PROBE_BYTES);
+        let (bytes_in, bytes_out) = (messages + probes, messages * 1.5 + probes + publishes * 4.0);
         let activity = Activity { seconds: 2.0, publishes, bytes_in, bytes_out, cpu_seconds: 0.5 };
         Measured::new(activity, 12.0, 1e6, Some(clients), 2).load
     };

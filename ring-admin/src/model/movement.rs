@@ -1,4 +1,4 @@
-//! How much of the hash ring each shard owns, and how much changes hands.
+//! Exactly how much of the hash ring each shard owns, and how much changes hands.
 
 use std::collections::BTreeMap;
 
@@ -32,10 +32,8 @@ pub fn least_movement(from: &Layout, to: &Layout) -> f64 {
     gains.sum()
 }
 
-/// The owners of a fixed sample of publishers, spaced evenly round the circle.
 fn points(layout: &Layout) -> Vec<(u64, usize)> {
-    let placement = Placement::new(layout.clone());
-    (0..1u64 << 17).map(|n| (n << 47, placement.index_of(&n.to_string()))).collect()
+    Placement::new(layout.clone()).into_points().collect()
 }
 
 /// Cuts the circle at the points of both rings, and gives each arc's two owners and its share.

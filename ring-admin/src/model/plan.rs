@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use ringway::{
     cluster::Snapshot,
-    ring::{Layout, RingEntry, Shard},
+    ring::{Address, Layout, RingEntry, Shard},
 };
 use serde::Serialize;
 
@@ -40,7 +40,7 @@ pub struct Plan {
     /// The least that the pace allows: the busiest node subscribes, and later unsubscribes.
     pub estimated_seconds: f64,
     pub capacity: Capacity,
-    /// From the checks of the new shards.
+    /// From the checks of the new shards, and what else to know before saying yes.
     pub findings: Vec<Finding>,
     /// Why the new ring may not carry the load.
     pub overload: Option<Finding>,
@@ -137,7 +137,7 @@ impl Plan {
             rate,
             estimated_seconds: 2.0 * busiest / f64::from(rate),
             capacity,
-            findings: Vec::new(),
+            findings: caveats(snapshot, old),
             overload: None,
         };
         let unmeasured =
@@ -216,14 +216,17 @@ impl fmt::Display for Plan {
         writeln!(f, "{}\n", text::table(headings, rows))?;
         if !self.from.is_empty() {
             let (moved, least) = (percent(self.moved_share), percent(self.least_moved_share));
-            writeln!(f, "Moves     {moved} of channels; an even spread needs at least {least}")?;
+            writeln!(
+                f,
+                "Moves     {moved} of channels; the least possible with exactly even shares is {least}"
+            )?;
         }
         if self.nodes == 0 {
             writeln!(f, "Work      none: no node is running")?;
         } else {
             writeln!(
                 f,
-                "Work      {} resubscriptions on {}",
+                "Work      resubscriptions: about {}, on {}",
                 count(self.resubscriptions),
                 plural(self.nodes, "node")
             )?;
@@ -234,26 +237,41 @@ impl fmt::Display for Plan {
             writeln!(
                 f,
                 "Capacity  {pushes} pushes/s and {memory} a shard, with {} headroom",
-                percent(headroom)
+                text::given_percent(headroom)
             )?;
         }
         self.findings.iter().chain(&self.overload).try_for_each(|finding| write!(f, "\n{finding}"))
     }
 }
 
-/// A ring of `size` shards that moves the least: the current one plus spares, or less its dead and
-/// then its last shards.
-pub fn ring_of_size(snapshot: &Snapshot, size: usize) -> Result<Vec<RingEntry>> {
+fn caveats(snapshot: &Snapshot, current: &[Shard]) -> Vec<Finding> {
+    let refusal =
+        health::refusal(snapshot).map(|cause| format!("this overwrites a refused ring value ({cause})"));
+    let dead = current.iter().filter(|shard| snapshot.is_dead(shard));
+    let dead = dead.map(|shard| format!("{} is dead, so its load is missing from these figures", shard.name));
+    refusal.into_iter().chain(dead).map(Finding::warning).collect()
+}
+
+/// The registered shards that the ring does not ask for, in order of name.
+pub fn spares(snapshot: &Snapshot) -> Vec<(&str, &Address)> {
+    let ring = snapshot.target();
+    let free = snapshot
+        .shards
+        .iter()
+        .filter(|(name, _)| ring.as_ref().is_none_or(|ring| ring.shard(name).is_none()));
+    let mut spares: Vec<_> =
+        free.filter_map(|(name, stored)| Some((name.as_str(), stored.value.as_ref().ok()?))).collect();
+    spares.sort_by_cached_key(|(name, _)| text::natural(name));
+    spares
+}
+
+/// A ring of `size` shards that moves the least: the current one plus the first of `spares`, or
+/// less its dead and then its last shards.
+pub fn ring_of_size(snapshot: &Snapshot, size: usize, spares: &[(&str, &Address)]) -> Result<Vec<RingEntry>> {
     let mut current = snapshot.target().map(|ring| ring.shards).unwrap_or_default();
     current.sort_by_cached_key(|shard| (snapshot.is_dead(shard), text::natural(&shard.name)));
-    let registered = snapshot.shards.iter().filter(|(_, stored)| stored.value.is_ok()).map(|(name, _)| name);
-    let mut spares: Vec<_> =
-        registered.filter(|name| current.iter().all(|shard| shard.name != **name)).collect();
-    spares.sort_by_cached_key(|name| text::natural(name));
-
     let kept = current.into_iter().map(|Shard { name, weight, .. }| RingEntry { name, weight });
-    let mut entries: Vec<_> =
-        kept.chain(spares.into_iter().map(|name| name.as_str().into())).take(size).collect();
+    let mut entries: Vec<_> = kept.chain(spares.iter().map(|&(name, _)| name.into())).take(size).collect();
     if entries.len() < size {
         return Err(Kind::Refused
             .because(format!("a ring of {size} needs more shards than the {} registered", entries.len()))
@@ -306,9 +324,13 @@ mod tests {
     #[test]
     fn a_size_keeps_the_living_and_counts_in_natural_order() {
         let mut snapshot = cluster(Phase::Stable, layout(1..=11), layout(1..=2));
-        let names = |snapshot: &Snapshot, size| typed::ring::words(&ring_of_size(snapshot, size).unwrap());
+        let names = |snapshot: &Snapshot, size| {
+            typed::ring::words(&ring_of_size(snapshot, size, &spares(snapshot)).unwrap())
+        };
         assert_eq!(names(&snapshot, 3), ["p_1", "p_2", "p_3"]);
-        assert!(ring_of_size(&snapshot, 14).unwrap_err().next.unwrap().contains("3 more"));
+        assert!(
+            ring_of_size(&snapshot, 14, &spares(&snapshot)).unwrap_err().next.unwrap().contains("3 more")
+        );
         snapshot.nodes.iter_mut().for_each(|node| node.unreachable.push(layout([1]).shards[0].id()));
         assert_eq!(names(&snapshot, 1), ["p_2"]);
     }

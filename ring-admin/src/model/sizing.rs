@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::{capacity::Capacity, load::Load};
 use crate::{
     failure::{Kind, Result},
-    text::{self, count, percent, plural},
+    text::{self, count, given_percent, plural},
     typed::number,
 };
 
@@ -85,7 +85,8 @@ impl Workload {
             (load.publishes_per_second, load.pushes_per_second) = (updates, updates * copies(audience));
             let how = format!("{} users / {}", count(users), humantime::format_duration(interval));
             working.push(Step::new("Updates", how, format!("{}/s", count(updates))));
-            let how = format!("{} friends x {} online", count(self.friends.unwrap_or(0.0)), percent(online));
+            let how =
+                format!("{} friends x {} online", count(self.friends.unwrap_or(0.0)), given_percent(online));
             working.push(Step::new("Subscribers", how, count(audience)));
             working.extend(spread(audience));
             let how = format!("{}/s x {} {receivers}", count(updates), count(copies(audience)));
@@ -153,7 +154,7 @@ impl Sizing {
         // Rounding error must not buy a server.
         let whole = |shards: f64| (shards - 1e-9).ceil().max(1.0) as u64;
         let known = |shards: f64| (shards > 0.0 || current_shards.is_some()).then(|| whole(shards));
-        let headroom = format!("+ {} headroom", percent(capacity.headroom));
+        let headroom = format!("+ {} headroom", given_percent(capacity.headroom));
         let mut conclude = |what, shards: f64, load: String, each: String| {
             working.push(match known(shards) {
                 Some(whole) => {
