@@ -84,9 +84,12 @@ async fn of_two_operators_who_planned_on_one_revision_only_one_writes() {
     // Each measures the shards for half a second between reading the ring and writing it.
     let rings = ["p_1 p_2 p_3", "p_1 p_2 p_4"];
     let [one, other] = rings.map(|ring| start(&cluster, &format!("apply {ring} -y --revision {revision}")));
-    let codes = [one.end().await.code, other.end().await.code];
-    assert!(codes == [0, CONFLICT] || codes == [CONFLICT, 0], "{codes:?}");
-    assert_eq!(wanted(&cluster).await, rings[usize::from(codes[0] != 0)]);
+    let mut ended = [(one.end().await, rings[0]), (other.end().await, rings[1])];
+    ended.sort_by_key(|(ended, _)| ended.code);
+    let [(winner, ring), (loser, _)] = ended;
+    winner.expect(0, &["Done"]);
+    loser.expect(CONFLICT, &["nothing was written"]);
+    assert_eq!(wanted(&cluster).await, ring);
     run(&cluster, &format!("apply p_1 -y --revision {revision}")).await.expect(CONFLICT, &["someone else"]);
 }
 
