@@ -1,5 +1,6 @@
 //! Tests against real etcd, Redis and nodes, in one binary so that they link once.
 
+mod admin;
 mod api;
 mod channel_presence;
 mod dev;
