@@ -23,9 +23,10 @@ const SQLITE_READER: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FUL
 /// A batch of messages would overflow the default 2 MB cache, and set off a checkpoint by itself.
 const SQLITE_WRITER: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
     PRAGMA secure_delete = FAST; PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 10000";
-/// The idle timeout frees the locks of a frozen node.
+/// The idle timeout frees the locks of a frozen node. Our queries are short and have indexes; a scan that
+/// was planned while a table was small would be kept as it grows, until the table is next analysed.
 const POSTGRES_SETUP: &str = "SET statement_timeout = '30s'; SET client_min_messages = warning; \
-    SET idle_in_transaction_session_timeout = '10s'; \
+    SET idle_in_transaction_session_timeout = '10s'; SET enable_seqscan = off; SET jit = off; \
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 #[derive(Clone)]

@@ -46,10 +46,12 @@ pub struct Committed {
     pub cursor_writes: u64,
 }
 
-/// Keys are the sender's own, so that nobody can swallow another's message by guessing one.
+/// Keys are the sender's own, so that nobody can swallow another's message by guessing one. A room's keys
+/// start alike, so that the index pages of quiet rooms stay out of the cache. Part of the stored format.
 pub fn retry_key(room: &str, user: &str, key: &str) -> String {
-    let digest = digest::digest(&digest::SHA256, [room, user, key].join("\0").as_bytes());
-    BASE64_STANDARD_NO_PAD.encode(&digest.as_ref()[..18])
+    let [place, whole] =
+        [room, &[room, user, key].join("\0")].map(|text| digest::digest(&digest::SHA256, text.as_bytes()));
+    BASE64_STANDARD_NO_PAD.encode([&place.as_ref()[..3], &whole.as_ref()[..15]].concat())
 }
 
 /// For one write: the member's `since` and cursor, and the ID of the message that has its key.
@@ -79,7 +81,6 @@ async fn look_up(
         };
         (index, &write.room, &write.user, key)
     });
-    // Subqueries use the indexes even while PostgreSQL still believes that the tables are small.
     let sql = "SELECT
             (SELECT since FROM room_members WHERE room = b.value->>1 AND user_id = b.value->>2),
             (SELECT read_id FROM room_members WHERE room = b.value->>1 AND user_id = b.value->>2),

@@ -9,7 +9,7 @@ use crate::features::users::Users;
 use crate::protocol::{Error, ErrorCode};
 use crate::store::{StoreError, Transaction};
 
-/// The cursors of a full room fit in one reply.
+/// A room's cursors are all sent in one reply.
 const MAX_MEMBERS: usize = 10_000;
 
 /// A locked room, and what must be announced if the change is committed.

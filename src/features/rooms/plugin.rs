@@ -81,6 +81,13 @@ impl Plugin {
         })
     }
 
+    /// For a member whose stay has ended, and who so has no cursor to save.
+    pub fn stop_viewing(&self, connection: ConnectionId, room: &str, since: i64) {
+        if let Some(visit) = self.visits.get(&connection).and_then(|visits| visits.get(room)) {
+            visit.0.lock().take_if(|viewing| viewing.since == since);
+        }
+    }
+
     fn call(&mut self, client: &Client, call: &str, data: &[u8]) -> Result<Answer<Bytes>, Error> {
         if client.user.is_empty() {
             return Err(ErrorCode::PermissionDenied.because("rooms are closed to anonymous users"));

@@ -1,6 +1,6 @@
 //! Reading messages, cursors, room lists and badges.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ use crate::store::StoreError;
 const DEFAULT_MESSAGES: u32 = 50;
 const MAX_LIMIT: u32 = 1000;
 
-/// A member's room, `since` and unread count. IDs are consecutive, so only the messages that do not count
+/// The columns of a [`BadgeRow`]. IDs are consecutive, so only the messages that do not count
 /// are counted, each kind from an index of its own: the cost does not grow with the unread ones.
 const BADGE: &str = "m.room, m.user_id, m.since, r.last_id - m.read_id
     - (SELECT COUNT(*) FROM room_messages o
@@ -114,19 +114,11 @@ impl Budget {
 }
 
 impl Rooms {
-    /// Those of `others` who share a room with `user`. When that changes, the version of the user who
-    /// joined or left rises.
-    pub async fn mates<U: AsRef<str>>(
-        &self,
-        user: &str,
-        others: &[U],
-    ) -> Result<HashSet<String>, StoreError> {
-        let sql = "SELECT value->>0 FROM BATCH WHERE EXISTS (
-            SELECT 1 FROM room_members mine JOIN room_members theirs ON theirs.room = mine.room
-            WHERE mine.user_id = $2 AND theirs.user_id = b.value->>0)";
-        let others = batch(others.iter().map(|other| [other.as_ref()]));
-        let query = sqlx::query_scalar(self.0.db.sql(sql)).bind(others).bind(user);
-        Ok(query.fetch_all(self.0.db.read().await?).await?.into_iter().collect())
+    /// `(user, room)` for every membership of these users. Joining or leaving raises the user's version.
+    pub async fn rooms_of<U: AsRef<str>>(&self, users: &[U]) -> Result<Vec<(String, String)>, StoreError> {
+        let sql = "SELECT user_id, room FROM room_members WHERE user_id IN (SELECT value->>0 FROM BATCH)";
+        let query = sqlx::query_as(self.0.db.sql(sql)).bind(batch(users.iter().map(|user| [user.as_ref()])));
+        Ok(query.fetch_all(self.0.db.read().await?).await?)
     }
 
     /// The IDs that `user`, or else the backend, may see: those above the first and up to the second.
@@ -142,7 +134,11 @@ impl Rooms {
 
     pub(super) async fn cursors(&self, room: &str, user: Option<&str>) -> Result<Cursors, Error> {
         self.visible(room, user).await?;
-        Ok(Cursors { cursors: self.0.viewers.cursors(&self.0.db, room, None).await? })
+        Ok(Cursors { cursors: self.all_cursors(room).await? })
+    }
+
+    async fn all_cursors(&self, room: &str) -> Result<BTreeMap<String, i64>, StoreError> {
+        self.0.viewers.of([room.to_owned()]).await.cursors(&self.0.db, room, None).await
     }
 
     /// Pages forwards from `after` if it is given, and otherwise back from `before` or the end.
@@ -158,7 +154,7 @@ impl Rooms {
             (floor.max(after.map_or(0, stored_id)), (last + 1).min(before.map_or(i64::MAX, stored_id)));
         let (mut messages, more) = self.page(&room, between, after.is_some(), limit).await?;
         messages.sort_unstable_by_key(|message| message.id);
-        let cursors = self.0.viewers.cursors(&self.0.db, &room, None).await?;
+        let cursors = self.all_cursors(&room).await?;
         let unread = Unread::new(&cursors);
         let count = |message: Message| Counted { unread: unread.count(message.id, &message.user), message };
         Ok(Messages { messages: messages.into_iter().map(count).collect(), more })

@@ -18,7 +18,7 @@ use crate::store::StoreError;
 
 const REST_PER_MEMBER: Duration = Duration::from_millis(1);
 const LONGEST_REST: Duration = Duration::from_secs(1);
-/// After a gap every room wants a read at once, and the messages need the database more.
+/// Leaves database connections for the messages. Rooms that wait their turn coalesce more.
 const READS_AT_ONCE: usize = 2;
 
 #[derive(Default)]
@@ -93,7 +93,8 @@ impl Receipts {
     /// Returns how long to rest.
     async fn tell(&self, room: &str, changed: Changed) -> Result<Duration, StoreError> {
         let Inner { db, seats, viewers, gateway, turns, .. } = &*self.0;
-        let _turn = if changed.everybody { turns.acquire().await.ok() } else { None };
+        let viewers = viewers.of([room.to_owned()]).await;
+        let _turn = turns.acquire().await;
         let users = Vec::from_iter(changed.users);
         let cursors = viewers.cursors(db, room, (!changed.everybody).then_some(&users)).await?;
         // These events are not in the log, so they make their own check for removed members.

@@ -104,28 +104,28 @@ impl Seats {
     }
 
     /// Acts on the entry at `position`.
-    pub fn revoke(&self, room: &str, position: i64, revocation: &Revocation) {
+    pub fn revoke(&self, name: &str, position: i64, revocation: &Revocation) {
         let mut rooms = self.rooms.lock();
-        let Some(room) = rooms.get_mut(room) else { return };
+        let Some(room) = rooms.get_mut(name) else { return };
         room.removed_at = room.removed_at.max(position);
-        self.end(room, position, |seated, _| match revocation {
+        self.end(name, room, position, |seated, _| match revocation {
             Revocation::Removed { user } => user == seated,
             Revocation::Destroyed => true,
         });
     }
 
     /// Ends the subscriptions of all who were removed up to the position `removed_at`.
-    pub async fn enforce(&self, room: &str, removed_at: i64) -> Result<(), StoreError> {
-        let is_behind = self.rooms.lock().get_mut(room).is_some_and(|room| {
+    pub async fn enforce(&self, name: &str, removed_at: i64) -> Result<(), StoreError> {
+        let is_behind = self.rooms.lock().get_mut(name).is_some_and(|room| {
             room.removed_at = room.removed_at.max(removed_at);
             room.is_served = true;
             room.enforced < removed_at
         });
         if is_behind {
-            let members = self.db.cursors(room, None).await?;
+            let members = self.db.cursors(name, None).await?;
             let members: HashSet<_> = members.iter().map(|member| (&*member.user, member.since)).collect();
-            if let Some(room) = self.rooms.lock().get_mut(room) {
-                self.end(room, removed_at, |user, since| !members.contains(&(user, since)));
+            if let Some(room) = self.rooms.lock().get_mut(name) {
+                self.end(name, room, removed_at, |user, since| !members.contains(&(user, since)));
                 room.enforced = room.enforced.max(removed_at);
             }
         }
@@ -133,13 +133,17 @@ impl Seats {
     }
 
     /// Spares those who joined at `position` or later.
-    fn end(&self, room: &mut Room, position: i64, is_removed: impl Fn(&str, i64) -> bool) {
+    fn end(&self, name: &str, room: &mut Room, position: i64, is_removed: impl Fn(&str, i64) -> bool) {
         room.seated.retain(|user, seats| {
             let removed = seats.extract_if(|_, (since, _)| *since < position && is_removed(user, *since));
-            for (_, (_, Place { worker, connection, topic })) in removed {
+            for (_, (since, Place { worker, connection, topic })) in removed {
                 self.revocations.increment(1);
                 let why = Unsubscribe { reason: "removed from room".into(), ..Unsubscribe::server() };
-                worker.run(move |_: &mut Plugin, hub| hub.end(connection, topic, why));
+                let name = name.to_owned();
+                worker.run(move |plugin: &mut Plugin, hub| {
+                    plugin.stop_viewing(connection, &name, since);
+                    hub.end(connection, topic, why);
+                });
             }
             !seats.is_empty()
         });

@@ -52,6 +52,21 @@ impl Snapshot {
     pub fn has(&self, room: &str, user: &str, since: i64) -> bool {
         self.0.get(room).is_some_and(|viewers| !viewers.is_empty() && viewers.contains(&viewer(user, since)))
     }
+
+    /// Cursors as clients see them: of all members, or of those among `users`. A leaver saves the cursor
+    /// and then stops viewing, so one that is read after the snapshot never seems to go back.
+    pub async fn cursors(
+        &self,
+        db: &Db,
+        room: &str,
+        users: Option<&[String]>,
+    ) -> Result<BTreeMap<String, i64>, StoreError> {
+        let shown = db.cursors(room, users).await?.into_iter().map(|cursor| {
+            let is_viewing = self.has(room, &cursor.user, cursor.since);
+            (cursor.user, if is_viewing { VIEWING } else { cursor.read_id })
+        });
+        Ok(shown.collect())
+    }
 }
 
 impl Viewers {
@@ -102,22 +117,6 @@ impl Viewers {
             (room, viewers)
         };
         Snapshot(rooms.into_iter().zip(shared).map(merge).collect())
-    }
-
-    /// Cursors as clients see them: of all members, or of those among `users`.
-    pub async fn cursors(
-        &self,
-        db: &Db,
-        room: &str,
-        users: Option<&[String]>,
-    ) -> Result<BTreeMap<String, i64>, StoreError> {
-        // A leaver saves the cursor and then stops viewing, so in this order it never seems to go back.
-        let viewers = self.of([room.to_owned()]).await;
-        let shown = db.cursors(room, users).await?.into_iter().map(|cursor| {
-            let is_viewing = viewers.has(room, &cursor.user, cursor.since);
-            (cursor.user, if is_viewing { VIEWING } else { cursor.read_id })
-        });
-        Ok(shown.collect())
     }
 
     pub async fn flush(&self) {

@@ -303,7 +303,12 @@ async fn users_are_exported_and_erased(world: &World) {
     assert_eq!(export["memberships"], json!([{"room": "now", "cursor": 2}]));
     assert_eq!(each(&export["messages"], "data"), json!(["secret", "older secret"]));
 
+    call(&mut leaver, "room.enter", json!({"room": "now"})).await;
+    let state = world.state.as_ref().unwrap();
+    let viewed = async || state.query::<Vec<String>>(&["KEYS", "*viewing*:users:now"]).await.unwrap().len();
+    eventually_eq("the viewer's session", 1, viewed).await;
     api(world, "users.erase", user.clone()).await;
+    eventually_eq("the session to end", 0, viewed).await;
     assert_eq!(leaver.push_on("room:now", "unsubscribe").await["code"], 2000);
     while entry(&mut a, "now").await["type"] != "reload" {}
     assert_eq!(api(world, "users.export", user).await["rooms"], json!({"memberships": [], "messages": []}));
