@@ -9,6 +9,7 @@ mod history;
 mod http_publish;
 mod memory;
 mod resize;
+mod rooms;
 mod router;
 mod soak;
 mod variations;
@@ -46,6 +47,8 @@ const ALL: &[Scenario] = scenarios! {
     "history-publish" => history::publish, "The highest publish rate on channels with history";
     "recovery" => history::recovery, "Subscriptions recovered a second";
     "reconnect" => history::reconnect, "10,000 clients reconnect at once and recover";
+    "room-send" => rooms::send, "The highest rate of committed messages across 1,000 rooms";
+    "room-read" => rooms::read, "999 members, one after another, mark 1,000 messages as read";
     "router" => router::run, "The library alone, beside Redis's own pipelined rate";
     "resize" => resize::tour, "The ring goes from 4 to 6 to 3 to 8 shards under load";
     "resize-million" => resize::million, "From 4 to 5 shards with a million subscribed channels";
