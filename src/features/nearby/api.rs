@@ -94,8 +94,10 @@ impl UserData for Shared {
             let record = Record::empty(self.consents.erase(user).await?);
             let user = Arc::from(user);
             self.courier.publish(&user, record, Bytes::new());
+            let stored = self.courier.store_now(&[(user.clone(), record)]).await;
+            // This displaces whatever waits in this node's queue, and tries again if the cache is down.
             self.courier.store(&user, record);
-            self.cache.write(&[(user, record)]).await
+            stored
         })
     }
 

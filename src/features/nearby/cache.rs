@@ -51,46 +51,47 @@ impl Cache {
     }
 
     /// A fix that is shared with nobody is left out, so that its record only erases the one before.
-    pub async fn write(&self, records: &[(Arc<str>, Record)]) -> Result<(), StoreError> {
-        let Some(state) = &self.state else { return Ok(()) };
+    /// Returns the records, by index, that have withdrawn their user from a cell.
+    pub async fn write(&self, records: &[(Arc<str>, Record)]) -> Result<Vec<(usize, String)>, StoreError> {
+        let Some(state) = &self.state else { return Ok(Vec::new()) };
         let keys: Vec<_> = records.iter().map(|(user, _)| key(state, "user:", user)).collect();
         let batches = state.batches(keys.iter().map(String::as_str), RECORDS_PER_CALL);
-        let writes = batches.iter().map(|batch| {
-            let keys: Vec<_> = batch.iter().map(|&index| &keys[index]).collect();
-            self.write_batch(state, STORE.call(&keys), batch.iter().map(|&index| &records[index]).collect())
-        });
-        try_join_all(writes).await.map(drop).inspect_err(|_| meters::cache_errors().increment(1))
-    }
-
-    async fn write_batch(
-        &self,
-        state: &StateRedis,
-        mut call: Command,
-        records: Vec<&(Arc<str>, Record)>,
-    ) -> Result<(), StoreError> {
         let now = now_ms();
-        let cell_key = |record: Record| Some(key(state, "cell:", &record.public_fix()?.place.cell()));
-        let mut commands = Vec::new();
-        for (_, record) in &records {
-            let record = record.for_audience(Audience::Friends);
-            let expiry = record.fix.map_or(now, |fix| fix.received) + self.ttl_ms;
-            call = call.arg(record.encode()).arg((expiry - now).max(1));
-        }
-        let public: Vec<(usize, Vec<u8>)> = state.run(call).await?;
-        for (index, old) in public {
-            let (user, record) = records[index];
-            if let Some(old) = Record::decode(&old).and_then(cell_key)
-                && cell_key(*record).as_ref() != Some(&old)
-            {
-                commands.push(Command::new("ZREM", &old).arg(&**user));
+        let calls = batches.iter().map(|batch| {
+            let call = STORE.call(&Vec::from_iter(batch.iter().map(|&index| &keys[index])));
+            state.run::<Vec<(usize, Vec<u8>)>>(batch.iter().fold(call, |call, &index| {
+                let record = records[index].1.for_audience(Audience::Friends);
+                let expiry = record.fix.map_or(now, |fix| fix.received) + self.ttl_ms;
+                call.arg(record.encode()).arg((expiry - now).max(1))
+            }))
+        });
+        let count_error = |_: &StoreError| meters::cache_errors().increment(1);
+        let replies = try_join_all(calls).await.inspect_err(count_error)?;
+
+        let cell_of = |record: Record| Some(record.public_fix()?.place.cell());
+        let (mut commands, mut withdrawn) = (Vec::new(), Vec::new());
+        for (batch, public) in batches.iter().zip(replies) {
+            for (index, before) in public.into_iter().map(|(at, before)| (batch[at], before)) {
+                let (user, record) = &records[index];
+                let cell = cell_of(*record);
+                if let Some(left) =
+                    Record::decode(&before).and_then(cell_of).filter(|old| cell.as_ref() != Some(old))
+                {
+                    commands.push(Command::new("ZREM", &key(state, "cell:", &left)).arg(&**user));
+                    withdrawn.extend(cell.is_none().then_some((index, left)));
+                }
+                if let Some((cell, fix)) = cell.zip(record.fix) {
+                    let cell = key(state, "cell:", &cell);
+                    commands.push(Command::new("ZADD", &cell).arg(fix.received + self.ttl_ms).arg(&**user));
+                    commands.push(Command::new("ZREMRANGEBYSCORE", &cell).arg("-inf").arg(now));
+                    commands.push(Command::new("PEXPIRE", &cell).arg(self.ttl_ms));
+                }
             }
-            if let Some((cell, fix)) = cell_key(*record).zip(record.fix) {
-                commands.push(Command::new("ZADD", &cell).arg(fix.received + self.ttl_ms).arg(&**user));
-                commands.push(Command::new("ZREMRANGEBYSCORE", &cell).arg("-inf").arg(now));
-                commands.push(Command::new("PEXPIRE", &cell).arg(self.ttl_ms));
-            }
         }
-        try_join_all(commands.into_iter().map(|command| state.run::<()>(command))).await.map(drop)
+        try_join_all(commands.into_iter().map(|command| state.run::<()>(command)))
+            .await
+            .inspect_err(count_error)?;
+        Ok(withdrawn)
     }
 }
 

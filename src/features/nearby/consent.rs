@@ -7,7 +7,7 @@ use sqlx::{AnyPool, AssertSqlSafe};
 use super::record::{Audience, Consent};
 use super::view::Kind;
 use crate::features::users::Users;
-use crate::store::{Database, Schema, StoreError, Tables, Transaction, now_ms, placeholders};
+use crate::store::{Database, Schema, StoreError, Tables, Transaction, now_ms};
 
 static POSTGRES: Schema = Schema { feature: "nearby", steps: &[include_str!("schema-1.sql")] };
 /// With a row ID, SQLite would write each position into two trees.
@@ -44,7 +44,7 @@ impl Circle {
 #[derive(Clone)]
 pub struct Consents {
     tables: Tables,
-    users: Users,
+    pub users: Users,
     pub is_sqlite: bool,
 }
 
@@ -111,7 +111,7 @@ impl Consents {
             let query = sqlx::query_as(AssertSqlSafe(format!(
                 "SELECT id, version, COALESCE(consent, 0), COALESCE(audience, 0)
                  FROM users LEFT JOIN nearby_sharing ON user_id = id WHERE id IN {}",
-                placeholders(1, 1, users.len())
+                self.users.parameters(1, users.len())
             )));
             let query = users.iter().fold(query, |query, user| query.bind(user.as_ref()));
             let rows: Vec<(String, i64, i64, i64)> = query.fetch_all(self.read().await?).await?;

@@ -112,11 +112,21 @@ impl Courier {
         records.into_iter().map(|(user, record)| (user, fresh(record))).collect()
     }
 
+    pub async fn store_now(&self, records: &[(Arc<str>, Record)]) -> Result<(), StoreError> {
+        // No list depends on this signal. It clears the memory of the nodes that follow the cell.
+        for (index, cell) in self.cache.write(records).await? {
+            let (user, record) = &records[index];
+            let left = Signal::Present(user, Record::empty(record.consent));
+            drop(self.router.publish(&cell_channel(&cell), left.encode()));
+        }
+        Ok(())
+    }
+
     /// Writes what waits for the cache, and returns how many records that was.
     pub async fn store_queued(self: &Arc<Self>) -> Result<usize, StoreError> {
         let records = self.take(&self.unstored);
         for (index, batch) in records.chunks(RECORDS_PER_WRITE).enumerate() {
-            if let Err(error) = self.cache.write(batch).await {
+            if let Err(error) = self.store_now(batch).await {
                 let unwritten = &records[index * RECORDS_PER_WRITE..];
                 unwritten.iter().for_each(|(user, record)| self.store(user, *record));
                 return Err(error);

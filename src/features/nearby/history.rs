@@ -117,11 +117,7 @@ impl History {
         let mut transaction = self.database.write().await?;
         let permitted = self.permitted(&mut transaction, entries).await?;
         for entries in permitted.chunks(ROWS_PER_QUERY) {
-            // The numbers of `$n` cost SQLite a search each, when it prepares and again when sqlx binds.
-            let rows = match self.database.is_sqlite {
-                true => vec!["(?,?,?,?)"; entries.len()].join(","),
-                false => placeholders(1, entries.len(), 4),
-            };
+            let rows = self.database.users.parameters(entries.len(), 4);
             let mut query = sqlx::query(AssertSqlSafe(format!(
                 "INSERT INTO nearby_history (user_id, measured_at, lat, lon) VALUES {rows} ON CONFLICT DO NOTHING"
             )));
@@ -149,7 +145,7 @@ impl History {
         for users in users.chunks(ROWS_PER_QUERY) {
             let query = sqlx::query_as(AssertSqlSafe(format!(
                 "SELECT user_id, consent, previous_consent, changed_at FROM nearby_sharing WHERE user_id IN {} {}",
-                placeholders(1, 1, users.len()),
+                self.database.users.parameters(1, users.len()),
                 if self.database.is_sqlite { "" } else { "FOR SHARE" },
             )));
             let query = users.iter().fold(query, |query, user| query.bind(*user));

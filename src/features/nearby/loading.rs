@@ -53,6 +53,13 @@ impl Load {
     /// Stops early, with no error, if the view has ended.
     async fn run(&self) -> Result<(), StoreError> {
         let (Self { shared, remote, user, .. }, key) = (self, self.key);
+        let _turn = match self.is_first {
+            true => shared.snapshots.acquire().await.ok(),
+            false => None,
+        };
+        if on_worker(remote, move |worker, _| worker.views.get(key).map(drop)).await.is_none() {
+            return Ok(());
+        }
         let (circle, ()) = tokio::join!(shared.consents.circle(user, key.kind), self.place_viewer());
         let circle = circle?;
         let version = circle.version;

@@ -24,6 +24,9 @@ mod view;
 mod worker;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use tokio::sync::Semaphore;
 
 use self::cache::Cache;
 use self::consent::Consents;
@@ -35,6 +38,9 @@ use crate::features::users::Users;
 use crate::gateway::FeatureFactory;
 use crate::router::Router;
 use crate::store::{Database, StateRedis};
+
+/// In a storm of subscriptions the first are finished before the rest begin, rather than all timing out together.
+const SNAPSHOTS_AT_ONCE: usize = 256;
 
 /// What the whole node shares.
 #[derive(Clone)]
@@ -48,6 +54,8 @@ struct Shared {
     cache: Cache,
     courier: Arc<Courier>,
     history: Arc<History>,
+    snapshots: Semaphore,
+    workers: AtomicUsize,
 }
 
 impl Nearby {
@@ -70,6 +78,8 @@ impl Nearby {
             history: History::start(consents.clone(), settings.history_retention),
             consents,
             cache,
+            workers: AtomicUsize::new(0),
+            snapshots: Semaphore::new(SNAPSHOTS_AT_ONCE),
         });
         users.add_part(shared.clone());
         Self(shared)
@@ -77,7 +87,10 @@ impl Nearby {
 
     pub fn plugin(&self) -> FeatureFactory {
         let shared = self.0.clone();
-        Box::new(move || Box::new(Worker::new(shared.clone())))
+        Box::new(move || {
+            shared.workers.fetch_add(1, Ordering::Relaxed);
+            Box::new(Worker::new(shared.clone()))
+        })
     }
 
     /// Writes what is queued. A node calls it as it stops.

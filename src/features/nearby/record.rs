@@ -139,7 +139,7 @@ pub enum Signal<'a> {
     Revoked(&'a str),
     /// A device wants to know where its user is, from the user's other devices.
     Ask,
-    /// On a cell's channel: this user is in the cell. The place is snapped.
+    /// On a cell's channel: this user is in the cell, at a snapped place, or with no fix has withdrawn from it.
     Present(&'a str, Record),
 }
 

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use foldhash::HashSet;
 use futures_util::future::join_all;
@@ -19,7 +20,7 @@ use super::worker::{ViewKey, Worker};
 use crate::gateway::{Hub, TopicId};
 use crate::store::{StoreError, now_ms};
 
-/// How many members' versions a worker compares each second, in turn.
+/// How many members' versions a node compares each second, in turn.
 const CHECKS_PER_TICK: usize = 2000;
 /// Keeps a backlog of reads from holding up the state Redis.
 const READS_PER_TICK: usize = 100_000;
@@ -203,7 +204,8 @@ impl Worker {
             chores.round = self.members.users();
         }
         let mut users = mem::take(&mut chores.suspects);
-        users.extend(chores.round.drain(chores.round.len().saturating_sub(CHECKS_PER_TICK)..));
+        let share = CHECKS_PER_TICK.div_ceil(self.shared.workers.load(Ordering::Relaxed));
+        users.extend(chores.round.drain(chores.round.len().saturating_sub(share)..));
         if users.is_empty() {
             return;
         }

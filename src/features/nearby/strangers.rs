@@ -25,7 +25,13 @@ pub struct Cell {
 
 impl Cell {
     fn note(&mut self, user: &str, record: Record) -> Option<Point> {
-        let fix = record.public_fix()?;
+        let Some(fix) = record.public_fix() else {
+            if self.occupants.get(user).is_some_and(|(_, held)| held.consent.version < record.consent.version)
+            {
+                self.occupants.remove(user);
+            }
+            return None;
+        };
         let (point, record) = (fix.place.point(), Record { fix: Some(fix), ..record });
         match self.occupants.get_mut(user) {
             Some((known, held)) => _ = held.advance(record).then(|| *known = point),

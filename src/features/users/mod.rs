@@ -45,13 +45,19 @@ pub trait UserData: Send + Sync {
 #[derive(Clone)]
 pub struct Users {
     tables: Tables,
+    is_sqlite: bool,
     router: Router,
     parts: Arc<RwLock<Vec<Arc<dyn UserData>>>>,
 }
 
 impl Users {
     pub fn new(database: &Database, router: &Router) -> Self {
-        Self { tables: database.tables(&SCHEMA), router: router.clone(), parts: Arc::default() }
+        Self {
+            tables: database.tables(&SCHEMA),
+            is_sqlite: database.is_sqlite(),
+            router: router.clone(),
+            parts: Arc::default(),
+        }
     }
 
     pub fn add_part(&self, part: Arc<dyn UserData>) {
@@ -61,6 +67,15 @@ impl Users {
     /// For features whose queries join `users` or `friendships`, or that call [`Users::touch`].
     pub fn tables(&self) -> &Tables {
         &self.tables
+    }
+
+    /// [`placeholders`] for a query that has no others. SQLite searches for each `$n` by name, on every run,
+    /// which makes a long list quadratic.
+    pub fn parameters(&self, rows: usize, columns: usize) -> String {
+        match self.is_sqlite {
+            true => vec![format!("({})", vec!["?"; columns].join(",")); rows].join(","),
+            false => placeholders(1, rows, columns),
+        }
     }
 
     /// The profiles, as JSON text, of those who have one.
@@ -161,7 +176,7 @@ impl Users {
     {
         let mut found = HashMap::new();
         for users in users.chunks(USERS_PER_QUERY) {
-            let query = sqlx::query_as(AssertSqlSafe(format!("{sql} {}", placeholders(1, 1, users.len()))));
+            let query = sqlx::query_as(AssertSqlSafe(format!("{sql} {}", self.parameters(1, users.len()))));
             let query = users.iter().fold(query, |query, user| query.bind(user.as_ref()));
             let rows: Vec<(String, T)> = query.fetch_all(self.tables.read().await?).await?;
             found.extend(rows);
