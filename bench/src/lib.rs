@@ -16,6 +16,7 @@
 pub mod dialect;
 mod graph;
 mod load;
+pub mod nearby;
 pub mod search;
 
 pub use graph::Graph;

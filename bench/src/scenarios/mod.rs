@@ -8,6 +8,7 @@ mod graph;
 mod history;
 mod http_publish;
 mod memory;
+mod nearby;
 mod resize;
 mod rooms;
 mod router;
@@ -49,6 +50,10 @@ const ALL: &[Scenario] = scenarios! {
     "reconnect" => history::reconnect, "10,000 clients reconnect at once and recover";
     "room-send" => rooms::send, "The highest rate of committed messages across 1,000 rooms";
     "room-read" => rooms::read, "999 members, one after another, mark 1,000 messages as read";
+    "nearby" => nearby::cost, "Nearby friends at a fixed rate, all in range, beside plain channels";
+    "nearby-limit" => nearby::limit, "The highest nearby rate within each p99 bound, beside plain channels";
+    "nearby-snapshot" => nearby::snapshot, "From subscribing to the snapshot, with 400 and 5,000 friends";
+    "nearby-oracle" => nearby::oracle, "Users walk while the ring resizes; every list must match an oracle";
     "router" => router::run, "The library alone, beside Redis's own pipelined rate";
     "resize" => resize::tour, "The ring goes from 4 to 6 to 3 to 8 shards under load";
     "resize-million" => resize::million, "From 4 to 5 shards with a million subscribed channels";
