@@ -47,11 +47,13 @@ async fn edits_are_mutual_announced_and_erasable(cluster: &mut Cluster) {
     let export = api(cluster, "users.export", json!({"user": "bob"})).await;
     assert_eq!((&export["profile"], &export["friends"]), (&Value::Null, &json!([])));
     assert_eq!(friends(cluster, "f4999").await, json!([]));
-    let [set, profile, erased] = [notice().await, notice().await, notice().await];
+    // An erasure first withdraws the user's consent to be seen nearby.
+    let [set, profile, withdrawn, erased] = [notice().await, notice().await, notice().await, notice().await];
     assert!(
         set.follows(removed.version)
             && profile.follows(set.version)
             && profile.profile
+            && withdrawn.follows(profile.version)
             && erased.is_erasure()
     );
 }

@@ -95,7 +95,7 @@ async fn history_can_be_spread_over_servers_by_user() {
         let attach = format!(
             "CREATE SERVER part_{part} FOREIGN DATA WRAPPER postgres_fdw
                  OPTIONS (host '127.0.0.1', port '{port}', dbname 'part_{part}', batch_size '500');
-             CREATE USER MAPPING FOR CURRENT_USER SERVER part_{part};
+             CREATE USER MAPPING FOR CURRENT_USER SERVER part_{part} OPTIONS (user 'ringway');
              CREATE FOREIGN TABLE history_{part} PARTITION OF nearby_history
                  FOR VALUES WITH (MODULUS 2, REMAINDER {part})
                  SERVER part_{part} OPTIONS (table_name 'nearby_history')"
