@@ -8,6 +8,7 @@ mod etcd_faults;
 mod gateway;
 mod history;
 mod library;
+mod nearby;
 mod node;
 mod node_faults;
 mod resize;
