@@ -50,7 +50,7 @@ pub async fn tls(bench: &Bench) -> Result<()> {
     let (cert, key) = (dir.path().join("cert.pem"), dir.path().join("key.pem"));
     std::fs::write(&cert, issued.cert.pem())?;
     std::fs::write(&key, issued.signing_key.serialize_pem())?;
-    let config = format!("[gateway]\ntls_cert_file = {cert:?}\ntls_key_file = {key:?}");
+    let config = format!("[clients]\ntls_cert_file = {cert:?}\ntls_key_file = {key:?}");
     let mut server = start(bench, "TLS", bench.cluster(1)?.config(&config)).await?;
     server.urls[0] = server.urls[0].replace("ws://", "wss://");
     bench.cost(&server, Plan { ca_file: Some(cert), ..bench.plan(&server, bench.friends()) }).await
@@ -67,7 +67,7 @@ pub async fn shards(bench: &Bench) -> Result<()> {
 /// Neither run is pinned, since two workers need two cores.
 pub async fn workers(bench: &Bench) -> Result<()> {
     for (name, workers) in [("1 worker", 1), ("2 workers", 2)] {
-        let cluster = bench.cluster(1)?.config(&format!("[gateway]\nworkers = {workers}"));
+        let cluster = bench.cluster(1)?.config(&format!("[clients]\nworkers = {workers}"));
         let mut server = bench.ringway_unpinned(cluster).await?;
         server.name = name.into();
         bench.cost(&server, bench.plan(&server, bench.friends())).await?;
