@@ -18,6 +18,8 @@ pub struct Plan {
     /// Channel `n` is named `<namespace>:n`. If the server keeps history there, offsets are checked
     /// and clients recover when they resubscribe.
     pub namespace: String,
+    /// Refuse to start unless the server does keep history, so that a run cannot pass without it.
+    pub needs_history: bool,
     /// Deliveries a second that [`Load::start`](super::Load::start) begins with.
     pub rate: f64,
     /// Channel `n` is published to by this many users, from user `n` upwards.
@@ -45,6 +47,7 @@ impl Plan {
             nodes,
             dialect: Arc::new(Centrifugo::json(token_secret)),
             namespace: "feed".into(),
+            needs_history: false,
             rate: 2_000.0,
             publishers: 1,
             burst: 1,
@@ -55,6 +58,11 @@ impl Plan {
             spin: false,
             ca_file: None,
         }
+    }
+
+    /// The same traffic in a namespace that must keep history.
+    pub fn with_history(self, namespace: &str) -> Self {
+        Self { namespace: namespace.into(), needs_history: true, ..self }
     }
 
     pub fn channel_name(&self, channel: usize) -> String {

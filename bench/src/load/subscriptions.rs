@@ -103,6 +103,10 @@ impl Engine {
         position: Option<Position>,
         recovered: bool,
     ) {
+        if self.plan.needs_history && position.is_none() {
+            self.note_error("subscribe: the channel has no history and recovery".into());
+            return self.on_refused(user, range, false);
+        }
         let node = self.clients[user].node as u8;
         for subscription in range {
             self.subscriptions.set(subscription, State::Live);

@@ -232,6 +232,13 @@ async fn an_overworked_generator_says_so() {
 }
 
 #[tokio::test]
+async fn a_history_run_refuses_a_server_without_history() {
+    let (_, plan) = relay(Encoding::Json, false).await;
+    let error = Load::start(plan.with_history("feed")).await.err().unwrap().to_string();
+    assert!(error.contains("no history"), "{error}");
+}
+
+#[tokio::test]
 async fn a_missing_server_is_named() {
     let port = ringway::local::Port::free().unwrap();
     let plan = Plan::new(Graph::broadcast(1), vec![format!("ws://{}/", port.address())], "");

@@ -36,7 +36,7 @@ async fn inflict(bench: &Bench, server: &Server, name: &str, fault: Fault) -> Re
         rate: bench.options.rate.unwrap_or(graph.subscriptions() as f64 * 20.0),
         ..bench.plan(server, graph)
     };
-    let history = Load::start(Plan { namespace: HISTORY.into(), ..plan.clone() }).await?;
+    let history = Load::start(plan.clone().with_history(HISTORY)).await?;
     let plain = Load::start(plan).await?;
     let cluster = server.cluster();
     let (before, victim) = (ring::layout(cluster).await?, &cluster.shards[0]);

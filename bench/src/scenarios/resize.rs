@@ -93,8 +93,10 @@ async fn check_counters(
         before.iter().zip(after).map(|(before, after)| (after.0 - before.0, after.1)).collect();
     eprintln!("{step}: publishes and subscribed channels by shard: {seen:?}");
     let (ring, others) = seen.split_at(size);
-    let passed =
-        ring.iter().all(|&(publishes, _)| publishes > 0) && others.iter().all(|&idle| idle == (0, 0));
+    // Each node also probes each shard, on a channel of its own; that alone must not pass for traffic.
+    let (probes, busiest) = (cluster.nodes.len() as u64, ring.iter().max().map_or(0, |busiest| busiest.0));
+    let has_traffic = |&(publishes, channels): &(u64, u64)| publishes * 4 > busiest && channels > probes;
+    let passed = ring.iter().all(has_traffic) && others.iter().all(|&idle| idle == (0, 0));
     let claim = format!("{step}: Redis shows traffic on the ring, and no subscription off it");
     bench.results.check("ringway", &claim, passed, format!("publishes and channels: {seen:?}"));
     Ok(())

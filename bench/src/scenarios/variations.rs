@@ -34,7 +34,7 @@ pub async fn churn(bench: &Bench) -> Result<()> {
     let rate = plan.rate;
     let load = warmed_up(plan).await?;
     for changes in [0.0, rate / 50.0, rate / 10.0] {
-        server.name = format!("churn of {}", Value::PerSecond(changes));
+        server.name = format!("{changes:.0} a second");
         load.set_churn(changes).await;
         bench.cost_of(&server, &load, rate).await?;
     }

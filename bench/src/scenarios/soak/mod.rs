@@ -22,7 +22,7 @@ pub async fn run(bench: &Bench) -> Result<()> {
     let (users, rate) = (graph.users(), bench.options.rate.unwrap_or(20e3));
     let plan =
         Plan { rate: rate / 2.0, burst: 2, patience: ringway::local::PATIENCE, ..bench.plan(&server, graph) };
-    let history = Load::start(Plan { namespace: HISTORY.into(), publishers: 2, ..plan.clone() }).await?;
+    let history = Load::start(Plan { publishers: 2, ..plan.clone().with_history(HISTORY) }).await?;
     let plain = Load::start(plan).await?;
     for load in [&plain, &history] {
         load.set_churn(20.0).await;
