@@ -71,7 +71,7 @@ pub async fn reconnect(bench: &Bench) -> Result<()> {
 
 fn plan(bench: &Bench, server: &Server, graph: Graph, rate: f64) -> Plan {
     let rate = bench.options.rate.unwrap_or(rate);
-    Plan { rate, ..bench.plan(server, graph).with_history(HISTORY) }
+    Plan { rate, publishers: 1, ..bench.plan(server, graph).with_history(HISTORY) }
 }
 
 /// The first `channels` users only publish, so they can stay while the readers are away.

@@ -22,8 +22,8 @@ pub async fn stalled(bench: &Bench) -> Result<()> {
             warmed_up(Plan { rate, payload: 4_000, ..bench.plan(&server, Graph::broadcast(users)) }).await?;
         load.stall(users - stalled..users).await;
         bench.cost_of(&server, &load, rate).await?;
-        let open = server.cluster().nodes[0].metric("ringway_connections").await?;
-        bench.results.add(name, "closed by the node", Value::Count((users as f64 - open) as u64));
+        let closed = server.cluster().nodes[0].metric(r#"ringway_disconnects_total{reason="slow"}"#).await?;
+        bench.results.add(name, "closed as slow", Value::Count(closed as u64));
     }
     Ok(())
 }

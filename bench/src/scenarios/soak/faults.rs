@@ -13,8 +13,6 @@ use tokio::time::sleep;
 
 use crate::harness::ring;
 
-/// The cluster has one Redis more, as the first standby.
-pub const MAX_RING: usize = 8;
 /// Messages already on their way when a fault strikes share its fate.
 const IN_FLIGHT: Duration = Duration::from_secs(1);
 /// How long nodes get to notice that a shard or link is back.
@@ -59,15 +57,24 @@ pub struct Chaos<'a> {
     cluster: &'a Cluster,
     loads: [&'a Load; 2],
     users: usize,
-    /// The Redis that no name in any ring points to. It is registered only for `FailOver`, so that other
+    /// The Redis that no shard name points to. It is registered only for `FailOver`, so that other
     /// faults run their course.
     standby: &'a Shard,
+    failed_over: Vec<String>,
     outages: Vec<Outage>,
 }
 
 impl<'a> Chaos<'a> {
     pub fn new(cluster: &'a Cluster, loads: [&'a Load; 2], users: usize, rng: StdRng) -> Self {
-        Self { rng, cluster, loads, users, standby: &cluster.shards[MAX_RING], outages: Vec::new() }
+        Self {
+            rng,
+            cluster,
+            loads,
+            users,
+            standby: &cluster.standbys[0],
+            failed_over: Vec::new(),
+            outages: Vec::new(),
+        }
     }
 
     pub fn excuses(&self, loss: &Loss) -> bool {
@@ -86,6 +93,7 @@ impl<'a> Chaos<'a> {
         let shard = cluster
             .shards
             .iter()
+            .chain(&cluster.standbys)
             .find(|shard| shard.url().ends_with(entry.address.endpoint()))
             .context("unknown shard")?;
         // The first node is never stopped, so that its memory shows a trend.
@@ -93,8 +101,12 @@ impl<'a> Chaos<'a> {
         let linked = self.rng.random_range(0..cluster.nodes.len());
         let link = shard.proxy().node(cluster.nodes[linked].name());
         let hold = Duration::from_millis(self.rng.random_range(200..4_000));
-        let mut size = self.rng.random_range(2..MAX_RING);
+        let mut size = self.rng.random_range(2..cluster.shards.len());
         size += usize::from(size >= layout.shards.len());
+
+        // The coordinator refuses a third standby to a shard that keeps dying.
+        let is_flapping = self.failed_over.iter().filter(|name| **name == entry.name).count() == 2;
+        let fault = if fault == FailOver && is_flapping { RestartShard } else { fault };
 
         match fault {
             Resize => cluster.resize(size).await?,
@@ -134,6 +146,7 @@ impl<'a> Chaos<'a> {
                 ring::failed_over(cluster, &layout).await?;
                 shard.restart().await?;
                 self.standby = shard;
+                self.failed_over.push(entry.name.clone());
             }
             CutLink => link.cut(),
             SwallowLink => {

@@ -6,18 +6,21 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use rand::{SeedableRng, rngs::StdRng, seq::SliceRandom};
+use ringway::cluster::Key;
 use ringway_bench::{Graph, Load, Plan};
 
 use crate::harness::{Bench, HISTORY, Value, resident_bytes};
-use faults::{Chaos, FAULTS, MAX_RING};
+use faults::{Chaos, FAULTS};
 
 const NODES: usize = 3;
 /// Memory is flat if it grows by less than a tenth, or by less than this.
 const NOISE_BYTES: f64 = 4e6;
 
 pub async fn run(bench: &Bench) -> Result<()> {
-    let cluster = bench.cluster(NODES)?.shards(4).spares(MAX_RING + 1 - 4).shard_proxies();
+    let cluster = bench.cluster(NODES)?.shards(4).spares(4).standbys(1).shard_proxies();
     let server = bench.ringway_unpinned(cluster).await?;
+    let standby = Key::Standby(&server.cluster().standbys[0].name);
+    server.cluster().keys().await?.write().delete(standby).commit().await?;
     let graph = bench.graph_or(Graph::friends, 600, 20);
     let (users, rate) = (graph.users(), bench.options.rate.unwrap_or(20e3));
     let plan =
