@@ -17,8 +17,12 @@ const faults = async (row) => (await page.locator(`#${row} td`).allTextContents(
 
 /** Waits for 150 more deliveries, which takes longer than a message needs to count as lost. */
 async function flow() {
-  const delivered = () => Number(document.querySelector("#history td")?.textContent.replaceAll(",", "") ?? 0);
-  await page.waitForFunction(`(${delivered})() > ${(await page.evaluate(delivered)) + 150}`, null, { polling: 200 });
+  const delivered = async () => Number((await page.locator("#history td").first().textContent()).replaceAll(",", ""));
+  const [goal, deadline] = [(await delivered()) + 150, Date.now() + 60_000];
+  while ((await delivered()) < goal) {
+    assert.ok(Date.now() < deadline, "messages have stopped");
+    await page.waitForTimeout(250);
+  }
 }
 
 async function useTheRing() {

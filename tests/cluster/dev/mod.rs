@@ -1,3 +1,4 @@
 //! The launcher of local clusters, and `ringway dev` on top of it.
 
+mod command;
 mod launcher;
