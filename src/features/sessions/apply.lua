@@ -1,18 +1,34 @@
 -- Renews a node's lease on one partition, applies its joins and leaves, and may reap a dead node.
+-- It follows a definition of rules(now, key, report, settings), which gives what to do when a session has
+-- `changed`, and optionally when a group is `touched` and at each `tick`.
 -- KEYS[1]: the partition's leases. Its other keys start with the same text, and so share its slot.
--- ARGV: node, step, lease in ms, '1' to reap, then for each change: number, group, session ('' to leave).
--- Returns nil if the node must resynchronise, else {time, more to reap, outcomes, reaped sessions}.
+-- ARGV: node, step, lease in ms, ms for which the node has been steady, the rules' settings, and then for
+-- each write: 'join', 'leave' or 'touch', '1' for a repair, number, group, session.
+-- Returns nil if the node must resynchronise, else {more to do, reports}.
 local leases, node, step = KEYS[1], ARGV[1], tonumber(ARGV[2])
+local lease, steady = tonumber(ARGV[3]), tonumber(ARGV[4])
 local function key(kind, name) return leases .. ':' .. kind .. ':' .. name end
 
-local state = redis.call('HMGET', key('node', node), 'step', 'reply')
+-- A step's reports stay in `untold` until its node has passed them on.
+local function untold(owner)
+  local packed = redis.call('HGET', key('node', owner), 'untold')
+  return packed and cmsgpack.unpack(packed) or {}
+end
+
+local last_step = tonumber(redis.call('HGET', key('node', node), 'step'))
 -- The answer to this very step was lost on its way.
-if tonumber(state[1]) == step then return cmsgpack.unpack(state[2]) end
-if tonumber(state[1]) ~= step - 1 then return false end
+if last_step == step then return { 1, untold(node) } end
+if last_step ~= step - 1 then return false end
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-redis.call('ZADD', leases, now + ARGV[3], node)
+redis.call('ZADD', leases, now + lease, node)
+
+local reports = {}
+local function report(kind, group, session, outcome)
+  reports[#reports + 1] = { kind, group, session, outcome, now }
+end
+local on = rules(now, key, report, cjson.decode(ARGV[5]))
 
 local function user_of(session)
   local length, start = string.match(session, '^(%d+):()')
@@ -40,18 +56,23 @@ local function leave(owner, number, group)
   return redis.call('HLEN', users) > 0 and 3 or 7, session
 end
 
-local outcomes, reaped, more = {}, {}, 0
-for i = 5, #ARGV, 3 do
-  if ARGV[i + 2] == '' then
-    outcomes[#outcomes + 1] = leave(node, ARGV[i], ARGV[i + 1])
+for i = 6, #ARGV, 5 do
+  local verb, is_repair, number, group = ARGV[i], ARGV[i + 1] == '1', ARGV[i + 2], ARGV[i + 3]
+  if verb == 'touch' then
+    on.touched(group)
+  elseif verb == 'join' then
+    local outcome = join(number, group, ARGV[i + 4])
+    if outcome > 0 then on.changed('joined', group, ARGV[i + 4], outcome, is_repair) end
   else
-    outcomes[#outcomes + 1] = join(ARGV[i], ARGV[i + 1], ARGV[i + 2])
+    local outcome, session = leave(node, number, group)
+    if outcome > 0 then on.changed('left', group, session, outcome, is_repair) end
   end
 end
 
-local dead = ARGV[4] == '1' and redis.call('ZRANGEBYSCORE', leases, '-inf', now, 'LIMIT', 0, 1)[1]
+-- After an outage of Redis every lease looks expired, so the others get a lease's time to return.
+local dead = steady >= lease and redis.call('ZRANGEBYSCORE', leases, '-inf', now, 'LIMIT', 0, 1)[1]
 if dead then
-  more = 1
+  for _, inherited in ipairs(untold(dead)) do reports[#reports + 1] = inherited end
   -- If the node was only cut off, this tells it that its sessions were reported gone.
   redis.call('DEL', key('node', dead))
   redis.call('HSET', key('node', dead), 'reaped', 1)
@@ -59,11 +80,11 @@ if dead then
   local held = redis.call('HRANDFIELD', key('held', dead), 256, 'WITHVALUES')
   for i = 1, #held, 2 do
     local outcome, session = leave(dead, held[i], held[i + 1])
-    if session then reaped[#reaped + 1] = { held[i + 1], session, outcome } end
+    if outcome > 0 then on.changed('expired', held[i + 1], session, outcome, false) end
   end
   if redis.call('EXISTS', key('held', dead)) == 0 then redis.call('ZREM', leases, dead) end
 end
+local is_behind = on.tick and on.tick(steady)
 
-local reply = { now, more, outcomes, reaped }
-redis.call('HSET', key('node', node), 'step', ARGV[2], 'reply', cmsgpack.pack(reply), 'reaped', 0)
-return reply
+redis.call('HSET', key('node', node), 'step', ARGV[2], 'untold', cmsgpack.pack(reports), 'reaped', 0)
+return { (dead or is_behind) and 1 or 0, reports }

@@ -1,9 +1,12 @@
 //! One node's sessions in one partition, and the writes that would make Redis agree. No I/O.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
+
+/// Only an outage lets this many wait.
+const MAX_TOUCHES: usize = 16_384;
 
 #[derive(Clone)]
 pub(super) struct Write {
@@ -15,9 +18,11 @@ pub(super) struct Write {
     pub quiet: bool,
 }
 
+/// Every connection has one, so it is kept small.
 struct Entry {
-    group: Arc<str>,
-    session: Bytes,
+    /// The group, and then the session.
+    text: Box<[u8]>,
+    group_length: u32,
     /// Its join has been handed to Redis, which may or may not hold it.
     sent: bool,
     /// Its join has been reported, and no end yet.
@@ -27,7 +32,9 @@ struct Entry {
 
 impl Entry {
     fn write(&self, number: u64, joins: bool, quiet: bool) -> Write {
-        Write { number, group: self.group.clone(), session: self.session.clone(), joins, quiet }
+        let (group, session) = self.text.split_at(self.group_length as usize);
+        let session = if joins { Bytes::copy_from_slice(session) } else { Bytes::new() };
+        Write { number, group: String::from_utf8_lossy(group).into(), session, joins, quiet }
     }
 }
 
@@ -36,12 +43,14 @@ pub(super) struct Ledger {
     entries: HashMap<u64, Entry>,
     /// In the order that things happened, or a user who swaps devices would seem to leave.
     queue: VecDeque<Write>,
+    touched: HashSet<Arc<str>>,
 }
 
 impl Ledger {
     pub fn join(&mut self, number: u64, group: Arc<str>, session: Bytes) {
-        let entry = Entry { group, session, sent: false, reported: false, left: false };
-        self.queue.push_back(entry.write(number, true, false));
+        let (text, group_length) = ([group.as_bytes(), &session].concat().into(), group.len() as u32);
+        let entry = Entry { text, group_length, sent: false, reported: false, left: false };
+        self.queue.push_back(Write { number, group, session, joins: true, quiet: false });
         self.entries.insert(number, entry);
     }
 
@@ -52,12 +61,25 @@ impl Ledger {
         }
     }
 
+    pub fn touch(&mut self, group: Arc<str>) {
+        if self.touched.len() < MAX_TOUCHES {
+            self.touched.insert(group);
+        }
+    }
+
     pub fn waiting(&self) -> usize {
-        self.queue.len()
+        self.queue.len() + self.touched.len()
+    }
+
+    pub fn take_touches(&mut self, most: usize) -> Vec<Arc<str>> {
+        self.touched.extract_if(|_| true).take(most).collect()
     }
 
     pub fn take(&mut self, most: usize) -> Vec<Write> {
         let writes: Vec<_> = self.queue.drain(..most.min(self.queue.len())).collect();
+        if self.queue.is_empty() {
+            self.queue.shrink_to_fit();
+        }
         for write in &writes {
             self.entries.entry(write.number).and_modify(|entry| entry.sent = true);
         }

@@ -2,8 +2,9 @@
 //!
 //! A session puts a user in a group: a channel, a room, or the user's own ID. A node renews one lease per
 //! partition, however many sessions it holds, and the first node to find a lease expired removes its
-//! sessions. Redis decides each change atomically, and only the node that made it reports it. A node
-//! refills a Redis that lost its sessions, without reporting them again.
+//! sessions. Redis decides each change atomically, and the node that made it reports it; if that
+//! node dies first, the one that reaps it does. A node refills a Redis that lost its sessions, without
+//! reporting them again.
 
 mod ledger;
 mod partition;
@@ -18,10 +19,25 @@ use futures_util::future::{join_all, try_join, try_join_all};
 use tokio::sync::{mpsc, oneshot};
 
 use self::partition::{Order, Partition};
-use crate::store::{self, Command, StateRedis, StoreError};
+use crate::store::{self, Command, Script, StateRedis, StoreError};
 
 /// Lets a Redis Cluster spread the groups. Part of the stored format.
 const PARTITIONS: usize = 16;
+
+static PLAIN: Script = Script::new(concat!(include_str!("plain.lua"), include_str!("apply.lua")));
+
+/// For a feature that keeps state of its own in step with its sessions, and decides what is reported.
+#[derive(Clone)]
+pub struct Rules {
+    /// The rules in Lua, followed by `apply.lua`, which describes them.
+    pub script: &'static Script,
+    /// JSON, for the script.
+    pub settings: String,
+    /// The longest time between two of the script's ticks.
+    pub tick: Duration,
+    /// How long a partition rests after a write, so that the next ones share a step.
+    pub pause: Duration,
+}
 
 /// Who is present.
 #[derive(Debug, Clone, PartialEq)]
@@ -85,13 +101,32 @@ impl Sessions {
         lease: Duration,
         report: impl Fn(Change) + Send + Sync + 'static,
     ) -> Self {
+        let rules = Rules { script: &PLAIN, settings: "{}".into(), tick: lease, pause: Duration::ZERO };
+        Self::with_rules(redis, kind, lease, &rules, report)
+    }
+
+    /// [`Self::start`], with `rules` deciding what is reported.
+    pub fn with_rules(
+        redis: &StateRedis,
+        kind: &'static str,
+        lease: Duration,
+        rules: &Rules,
+        report: impl Fn(Change) + Send + Sync + 'static,
+    ) -> Self {
         let node = format!("{:016x}", rand::random::<u64>());
         let report: Arc<dyn Fn(Change) + Send + Sync> = Arc::new(report);
         let partitions = (0..PARTITIONS).map(|index| {
             let key = format!("{}sessions:1:{{{kind}:{index}}}", redis.prefix());
             let (orders, queue) = mpsc::unbounded_channel();
-            let partition =
-                Partition::new(redis.clone(), kind, key.clone(), node.clone(), lease, report.clone());
+            let partition = Partition::new(
+                redis.clone(),
+                kind,
+                key.clone(),
+                node.clone(),
+                lease,
+                rules.clone(),
+                report.clone(),
+            );
             tokio::spawn(partition.run(queue));
             (key, orders)
         });
@@ -108,6 +143,11 @@ impl Sessions {
         let partition = self.partition(group).1.clone();
         _ = partition.send(Order::Join(number, group.into(), member.encode()));
         Session { number, partition }
+    }
+
+    /// Has the [`Rules`] run their `touched` for `group`, once for all calls that wait together.
+    pub fn touch(&self, group: &str) {
+        _ = self.partition(group).1.send(Order::Touch(group.into()));
     }
 
     /// Waits until this node's earlier joins and leaves of `group` are stored and reported, or have failed.
@@ -147,6 +187,38 @@ impl Sessions {
     /// from user to number of sessions, and its slot is that of the group's partition.
     pub fn users_key(&self, group: &str) -> String {
         self.key("users", group)
+    }
+
+    /// The number that the [`Rules`] keep at `key(kind, group)`, for each group, in one round trip.
+    pub async fn numbers(&self, kind: &str, groups: &[&str]) -> Result<Vec<Option<i64>>, StoreError> {
+        let Inner { redis, partitions, .. } = &*self.0;
+        let mut reads = Vec::new();
+        reads.resize_with(if redis.is_cluster() { PARTITIONS } else { 1 }, || None::<(Command, Vec<usize>)>);
+        // Polls come here 50 groups at a time, so one buffer serves every key.
+        let (mut key, count) = (String::new(), reads.len());
+        for (index, group) in groups.iter().enumerate() {
+            let partition = store::partition(group, PARTITIONS);
+            key.clear();
+            key.extend([&partitions[partition].0, ":", kind, ":", group]);
+            let read = &mut reads[partition % count];
+            let (command, mut indexes) = match read.take() {
+                Some((command, indexes)) => (command.arg(&key), indexes),
+                None => (Command::new("MGET", &key), Vec::with_capacity(groups.len() / count)),
+            };
+            indexes.push(index);
+            *read = Some((command, indexes));
+        }
+        let run = |(command, indexes)| (redis.run::<Vec<Option<i64>>>(command), indexes);
+        let mut numbers = vec![None; groups.len()];
+        for (reply, indexes) in Vec::from_iter(reads.into_iter().flatten().map(run)) {
+            indexes.into_iter().zip(reply.await?).for_each(|(index, number)| numbers[index] = number);
+        }
+        Ok(numbers)
+    }
+
+    /// Deletes what the [`Rules`] keep at `key(kind, group)`.
+    pub async fn delete(&self, kind: &str, group: &str) -> Result<(), StoreError> {
+        self.0.redis.run(self.command("DEL", kind, group)).await
     }
 
     fn command(&self, name: &str, kind: &str, group: &str) -> Command {

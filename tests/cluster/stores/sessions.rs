@@ -91,6 +91,18 @@ async fn a_silent_node_is_reaped_once_and_comes_back_by_itself() {
 }
 
 #[tokio::test]
+async fn what_a_node_dies_before_reporting_is_reported_by_its_reaper() {
+    let (server, reports) = (Redis::start().await.unwrap(), Reports::default());
+    // Its task ends between Redis's answer and the report.
+    let doomed = Sessions::start(&state(&server.url()), "test", LEASE, |_| panic!("the node dies here"));
+    let _alice = doomed.join("g", &member("alice"));
+    let _others = [reports.node(&server.url()), reports.node(&server.url())];
+    eventually_eq("the join and its end", 2, async || reports.count(|_| true)).await;
+    let expected = [ChangeKind::Joined, ChangeKind::Expired].map(|kind| (kind, "alice".into(), true, true));
+    assert_eq!(reports.take(), expected);
+}
+
+#[tokio::test]
 async fn a_redis_that_stalls_or_loses_data_causes_no_false_report() {
     let (server, reports) = (Redis::start().await.unwrap(), Reports::default());
     let (one, two) = (reports.node(&server.url()), reports.node(&server.url()));
