@@ -1,5 +1,6 @@
 //! `POST /presence`: a heartbeat and a query in one, for clients that have no socket.
 
+use std::future::ready;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
@@ -9,9 +10,10 @@ use axum::routing::post;
 
 use super::Presence;
 use super::answer::Query;
+use crate::api::Methods;
 use crate::auth::{MAX_USER_LEN, Verifier};
 use crate::features::client_http::Refusal;
-use crate::protocol::ErrorCode;
+use crate::protocol::{Empty, ErrorCode};
 
 /// Room for an ID's quotes, comma and indentation.
 const BYTES_PER_USER: usize = MAX_USER_LEN + 64;
@@ -19,6 +21,14 @@ const BYTES_PER_USER: usize = MAX_USER_LEN + 64;
 impl Presence {
     pub fn routes(&self, verifier: Arc<Verifier>) -> axum::Router {
         axum::Router::new().route("/presence", post(poll)).with_state((self.clone(), verifier))
+    }
+
+    /// For a node that lacks a store: the API method and the route, which say so.
+    pub fn unavailable(methods: &mut Methods) -> axum::Router {
+        let error = || ErrorCode::NotAvailable.because("online status needs a state Redis and a database");
+        methods.add("presence.get", move |Empty {}| ready(Err::<(), _>(error())));
+        axum::Router::new()
+            .route("/presence", post(move || ready(Refusal(StatusCode::NOT_IMPLEMENTED, error()))))
     }
 }
 
