@@ -682,6 +682,35 @@ paths:
                       locations: { type: array, items: { $ref: "#/components/schemas/Location" } }
                       next: { type: integer, description: The next page's from }
 
+  /api/presence.get:
+    post:
+      operationId: presence_get
+      summary: Get whether users are online
+      requestBody:
+        content:
+          application/json:
+            example: { users: [alice, bob] }
+            schema:
+              type: object
+              required: [users]
+              properties:
+                users: { type: array, items: { $ref: "#/components/schemas/User" } }
+      responses:
+        "200":
+          description: The result, or an error
+          content:
+            application/json:
+              schema:
+                type: object
+                properties:
+                  error: { $ref: "#/components/schemas/Error" }
+                  result:
+                    type: object
+                    required: [users, degraded]
+                    properties:
+                      users: { type: object, additionalProperties: { $ref: "#/components/schemas/OnlineStatus" } }
+                      degraded: { type: boolean, description: The store did not answer in time }
+
 components:
   securitySchemes:
     apiKey: { type: apiKey, in: header, name: X-API-Key }
@@ -799,3 +828,10 @@ components:
         lat: { type: number }
         lon: { type: number }
         updated_at: { type: integer, description: Unix milliseconds }
+    OnlineStatus:
+      type: object
+      required: [online]
+      properties:
+        online: { type: boolean }
+        last_seen: { type: [integer, "null"], description: Unix milliseconds }
+        hidden: { type: boolean }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::auth::{Namespace, TokenSettings};
 use crate::cluster::AccessSettings;
-use crate::features::nearby;
+use crate::features::{nearby, presence};
 use crate::gateway;
 use crate::router::RouterOptions;
 use crate::webhooks::WebhookSettings;
@@ -97,6 +97,7 @@ pub struct Config {
     pub namespaces: BTreeMap<String, Namespace>,
     pub clients: gateway::Settings,
     pub nearby: nearby::Settings,
+    pub presence: presence::Settings,
     pub webhooks: WebhookSettings,
 }
 
@@ -128,6 +129,7 @@ impl Default for Config {
             namespaces: Default::default(),
             clients: Default::default(),
             nearby: Default::default(),
+            presence: Default::default(),
             webhooks: Default::default(),
         }
     }

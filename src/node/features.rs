@@ -6,11 +6,13 @@ use futures_util::future::BoxFuture;
 use super::Config;
 use super::setup::Setup;
 use crate::api::Methods;
+use crate::features::assignment::Assignment;
 use crate::features::backend::publish::Publisher;
 use crate::features::backend::{connections, info};
 use crate::features::channel_presence::ChannelPresence;
 use crate::features::history::History;
 use crate::features::nearby::Nearby;
+use crate::features::presence::{Parts, Presence};
 use crate::features::rooms::Rooms;
 use crate::features::users::Users;
 use crate::gateway::{Feature, FeatureFactory, Gateway};
@@ -56,12 +58,27 @@ impl Features {
                 Rooms::start(database, &users, state.as_ref(), config.session_ttl, router, gateway, webhooks);
             rooms.methods(&mut all.methods);
             all.plugins.extend(rooms.plugins());
+            if let Some(redis) = setup.presence_state.as_ref().or(state.as_ref()) {
+                let parts =
+                    Parts { redis, database, users: &users, rooms: &rooms, router, gateway, webhooks };
+                let presence = Presence::start(&config.presence, config.session_ttl, parts);
+                presence.methods(&mut all.methods);
+                all.client_routes = all.client_routes.merge(presence.routes(setup.verifier.clone()));
+                all.plugins.push(presence.plugin());
+                all.flushes.push(Box::pin(presence.flush()));
+            }
             all.flushes.push(Box::pin(async move { rooms.flush().await }));
             let nearby = Nearby::start(&config.nearby, router, &users, database, state.as_ref());
             nearby.methods(&mut all.methods);
             all.plugins.push(nearby.plugin());
             all.flushes.push(Box::pin(nearby.flush()));
         }
+
+        let url = &setup.router.details[info::PUBLIC_URL_DETAIL];
+        let assignment = Assignment::start(&setup.router.name, url, state.as_ref(), router, gateway);
+        all.plug(&assignment);
+        all.client_routes = all.client_routes.merge(assignment.routes(setup.verifier.clone()));
+        all.flushes.insert(0, Box::pin(assignment.withdraw()));
 
         let publisher = Publisher {
             router: router.clone(),

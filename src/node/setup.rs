@@ -23,6 +23,8 @@ pub struct Setup {
     pub namespaces: Arc<Namespaces>,
     pub api_key: Option<Secret>,
     pub state: Option<StateRedis>,
+    /// The Redis that online status has to itself, if any.
+    pub presence_state: Option<StateRedis>,
     pub database: Option<Database>,
     pub webhooks: Webhooks,
     pub warnings: Vec<String>,
@@ -75,6 +77,7 @@ impl Setup {
             namespaces: Arc::new(namespaces),
             api_key,
             state: config.state.as_deref().map(open_state).transpose()?,
+            presence_state: config.presence.open(router.cluster.redis_prefix()).context("[presence]")?,
             database: database.transpose()?,
             webhooks: Webhooks::start(&config.webhooks, webhook_secret.as_ref())?,
             router,
