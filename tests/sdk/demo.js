@@ -36,8 +36,8 @@ async function useTheRing() {
 }
 
 async function killAShard() {
-  await page.click("#kill");
-  await see("#kill:disabled");
+  // The page locates its publishers again once the failover has changed the ring.
+  await Promise.all([page.waitForResponse("**/demo/locate"), page.click("#kill")]);
   await see("#kill:enabled");
   await flow();
   await see("#history", /\d000$/);

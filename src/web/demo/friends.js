@@ -57,6 +57,6 @@ export function simulateFriends({ id: room, friends, nodes }) {
  * @param {number} index @param {number} second */
 function walk(index, second) {
   const radius = 700 + 240 * index + 260 * Math.sin(second / 7 - index);
-  const angle = 2.4 * index + ((index % 2 ? 55 : -55) * second) / (700 + 240 * index);
+  const angle = 2.4 * index + second / 40 + 0.2 * Math.sin(second / 9 + 2 * index);
   return toPlace(radius * Math.cos(angle), radius * Math.sin(angle));
 }
