@@ -49,6 +49,7 @@ const ALL: &[Scenario] = scenarios! {
     "recovery" => history::recovery, "Subscriptions recovered a second";
     "reconnect" => history::reconnect, "10,000 clients reconnect at once and recover";
     "room-send" => rooms::send, "The highest rate of committed messages across 1,000 rooms";
+    "room-send-two" => rooms::send_through_two_nodes, "The same, with two nodes writing";
     "room-read" => rooms::read, "999 members, one after another, mark 1,000 messages as read";
     "nearby" => nearby::cost, "Nearby friends at a fixed rate, all in range, beside plain channels";
     "nearby-limit" => nearby::limit, "The highest nearby rate within each p99 bound, beside plain channels";

@@ -32,11 +32,19 @@ impl Workload for Sends {
     }
 }
 
-/// Each room has a sender and one subscribed reader, so deliveries are committed sends.
 pub async fn send(bench: &Bench) -> Result<()> {
+    send_through(bench, 1).await
+}
+
+pub async fn send_through_two_nodes(bench: &Bench) -> Result<()> {
+    send_through(bench, 2).await
+}
+
+/// Each room has a sender and one subscribed reader, so deliveries are committed sends.
+async fn send_through(bench: &Bench, nodes: usize) -> Result<()> {
     let rooms = bench.options.users.unwrap_or(1000).max(2) as u32;
     for database in DATABASES {
-        let (server, _postgres) = start(bench, database).await?;
+        let (server, _postgres) = start(bench, database, nodes).await?;
         let create =
             |room| json!({"rooms.create": {"room": room, "members": [room, (room + rooms - 1) % rooms]}});
         batch(&server, (0..rooms).map(create).collect()).await?;
@@ -56,7 +64,7 @@ pub async fn send(bench: &Bench) -> Result<()> {
 pub async fn read(bench: &Bench) -> Result<()> {
     let members = bench.options.users.unwrap_or(1000).max(2);
     for database in DATABASES {
-        let (server, _postgres) = start(bench, database).await?;
+        let (server, _postgres) = start(bench, database, 1).await?;
         let (name, results) = (&server.name, &bench.results);
         batch(&server, vec![json!({"rooms.create": {"room": "r", "members": Vec::from_iter(0..members)}})])
             .await?;
@@ -91,12 +99,13 @@ pub async fn read(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-async fn start(bench: &Bench, database: &str) -> Result<(Server, Option<Postgres>)> {
+async fn start(bench: &Bench, database: &str, nodes: usize) -> Result<(Server, Option<Postgres>)> {
     let postgres = match database {
         "SQLite" => None,
         _ => Some(bench.cores.pinned(Postgres::start_durable()).await?),
     };
-    let cluster = bench.cluster(1)?.each_node(|node| node.database = postgres.as_ref().map(Postgres::url));
+    let cluster =
+        bench.cluster(nodes)?.each_node(|node| node.database = postgres.as_ref().map(Postgres::url));
     let mut server = bench.ringway(cluster).await?;
     server.name = format!("ringway on {database}");
     Ok((server, postgres))
