@@ -13,6 +13,7 @@ use sqlx::any::AnyPoolOptions;
 use sqlx::{Any, AnyConnection, AnyPool};
 use tokio::sync::OnceCell;
 
+use super::turns::{Turn, Turns};
 use super::{Schema, StoreError};
 use crate::cluster::Secret;
 use crate::router::Router;
@@ -34,9 +35,9 @@ pub struct Database(pub(super) Arc<Inner>);
 
 pub(super) struct Inner {
     pub readers: AnyPool,
-    /// SQLite has one writer at a time, and waiting here is fairer and faster than its busy loop.
     writers: AnyPool,
-    /// `None` for PostgreSQL.
+    /// This and `file` are `None` for PostgreSQL.
+    turns: Option<Turns>,
     pub file: Option<Box<Path>>,
     pub identity: OnceCell<String>,
     pub cluster: OnceLock<Router>,
@@ -58,6 +59,7 @@ impl Database {
         Ok(Self(Arc::new(Inner {
             readers,
             writers,
+            turns: file.as_deref().map(Turns::new),
             file,
             identity: OnceCell::new(),
             cluster: OnceLock::new(),
@@ -74,9 +76,13 @@ impl Database {
     }
 
     pub(super) async fn begin(&self) -> Result<Transaction, StoreError> {
+        let Some(turns) = &self.0.turns else {
+            return Ok(Transaction { inner: self.0.writers.begin().await?, _turn: None });
+        };
+        let waited = tokio::time::timeout(ACQUIRE_TIMEOUT, turns.wait()).await;
+        let turn = waited.map_err(|_| sqlx::Error::PoolTimedOut)?.map_err(sqlx::Error::Io)?;
         // A SQLite transaction that reads and then writes fails at once if another process wrote between.
-        let statement = if self.is_sqlite() { "BEGIN IMMEDIATE" } else { "BEGIN" };
-        Ok(Transaction(self.0.writers.begin_with(statement).await?))
+        Ok(Transaction { inner: self.0.writers.begin_with("BEGIN IMMEDIATE").await?, _turn: Some(turn) })
     }
 }
 
@@ -117,11 +123,14 @@ impl Tables {
 }
 
 /// Rolls back unless committed. Run queries on `&mut *transaction`.
-pub struct Transaction(sqlx::Transaction<'static, Any>);
+pub struct Transaction {
+    inner: sqlx::Transaction<'static, Any>,
+    _turn: Option<Turn>,
+}
 
 impl Transaction {
     pub async fn commit(self) -> Result<(), StoreError> {
-        Ok(self.0.commit().await?)
+        Ok(self.inner.commit().await?)
     }
 }
 
@@ -129,13 +138,13 @@ impl Deref for Transaction {
     type Target = AnyConnection;
 
     fn deref(&self) -> &AnyConnection {
-        &self.0
+        &self.inner
     }
 }
 
 impl DerefMut for Transaction {
     fn deref_mut(&mut self) -> &mut AnyConnection {
-        &mut self.0
+        &mut self.inner
     }
 }
 

@@ -6,6 +6,7 @@ mod database;
 mod identity;
 mod redis;
 mod schema;
+mod turns;
 
 use std::hash::Hasher;
 use std::sync::atomic::{AtomicI64, Ordering};

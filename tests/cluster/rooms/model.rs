@@ -1,5 +1,6 @@
 //! Random histories, checked against a model that marks every message for every member.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rand::rngs::StdRng;
@@ -54,9 +55,9 @@ async fn step(
 ) {
     let id = rng.random_range(1..=model.messages.len() + 2);
     let request = json!({"room": room, "user": format!("{room}-{user}"), "id": id});
-    if !model.members.contains_key(&user) {
+    if let Entry::Vacant(place) = model.members.entry(user) {
         api(world, "rooms.add", request).await;
-        model.members.insert(user, false);
+        place.insert(false);
         return;
     }
     match rng.random_range(0..20) {
