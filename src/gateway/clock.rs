@@ -51,7 +51,7 @@ impl Expiry {
     }
 }
 
-pub(super) fn unix_time() -> Duration {
+fn unix_time() -> Duration {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 

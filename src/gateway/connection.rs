@@ -78,6 +78,7 @@ pub(super) struct Connecting {
     pub id: u32,
     pub expires_at: Option<u64>,
     pub subs: BTreeMap<String, SubscribeResult>,
+    pub subs_bytes: usize,
 }
 
 /// What sets a subscription apart from the usual one, which has no entry.

@@ -81,8 +81,17 @@ impl Gateway {
         self.order(audience, Action::Subscribe { channel: channel.into(), grant: grant.into(), since }).await
     }
 
+    /// With an empty `channel`, ends every subscription.
     pub async fn unsubscribe_user(&self, audience: Audience, channel: &str) -> Result<(), Error> {
-        check_channel_name(channel)?;
+        if !channel.is_empty() {
+            check_channel_name(channel)?;
+            // A reserved name passes: taking access away gets round no check.
+            if let Err(error) = self.0.namespaces.resolve(channel)
+                && error.is(ErrorCode::UnknownChannel)
+            {
+                return Err(error);
+            }
+        }
         self.order(audience, Action::Unsubscribe { channel: channel.into() }).await
     }
 
@@ -131,6 +140,9 @@ impl Worker {
                     if let Err(error) = joined {
                         self.hub.report_refusal(id, Origin::Backend, error);
                     }
+                }
+                Action::Unsubscribe { channel } if channel.is_empty() => {
+                    self.hub.end_every(id, &Unsubscribe::server())
                 }
                 Action::Unsubscribe { channel } => self.hub.end_channel(id, &channel, Unsubscribe::server()),
                 Action::Disconnect { code, reason } => {

@@ -9,9 +9,12 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
+use super::control;
 use super::ids::{ConnectionId, TopicId};
 use super::worker::Worker;
 use crate::router::{Event, PublishError, Sink};
+
+const ORDER_BYTES: usize = 4 * 1024 * 1024;
 
 pub(super) enum Mail {
     Event(TopicId, Event),
@@ -94,8 +97,10 @@ impl Sink for Inbox {
         let topic = TopicId::from_key(key);
         self.change(|queues| {
             if let Event::Message(message) = &event {
+                // Nobody could be told of a lost order, so orders have room of their own.
+                let reserve = if topic == control::TOPIC { ORDER_BYTES } else { 0 };
                 // Once full it stays full until collected, so no message follows a lost one unannounced.
-                if queues.message_bytes >= self.max_bytes {
+                if queues.message_bytes >= self.max_bytes.saturating_add(reserve) {
                     *queues.overflowed.entry(topic).or_default() += 1;
                     return;
                 }

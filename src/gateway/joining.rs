@@ -5,6 +5,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use prost::Message;
+
 use super::clock::{Expiry, Tick};
 use super::connection::{Guard, Terms};
 use super::handles::Unanswered;
@@ -19,6 +21,8 @@ use crate::protocol::{
 
 /// Checked once a second. SDKs wait 5 s, and some then drop the whole connection.
 const JOIN_TIMEOUT: Duration = Duration::from_millis(3500);
+/// Measured in Protobuf. JSON is longer, and some SDKs close on a message over 1 MiB.
+const CONNECT_REPLY_BYTES: usize = 256 * 1024;
 
 /// Who asked for a subscription, which decides how the client hears of it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -212,27 +216,33 @@ impl Hub {
         id: ConnectionId,
         origin: Origin,
         topic: u32,
-        result: SubscribeResult,
+        mut result: SubscribeResult,
     ) -> Result<(), Error> {
         let channel = self.topics[topic].name.clone();
+        // Recovered publications that the reply has no room for follow it, which is the same to an SDK.
+        let mut following = Vec::new();
         match origin {
-            Origin::Command(command) => self.try_send(id, &Reply::new(command, Body::Subscribe(result))),
+            Origin::Command(command) => self.try_send(id, &Reply::new(command, Body::Subscribe(result)))?,
             Origin::Connect => {
                 if let Some(connecting) = &mut self.connections[id.index()].extras().connecting {
+                    connecting.subs_bytes += result.encoded_len();
+                    if connecting.subs_bytes > CONNECT_REPLY_BYTES {
+                        following = std::mem::take(&mut result.publications);
+                    }
                     connecting.subs.insert(channel.to_string(), result);
                 }
-                Ok(())
             }
             Origin::Backend => {
-                // The push has no room for recovered publications, so they follow it.
                 let SubscribeResult { recoverable, epoch, offset, positioned, data, publications, .. } =
                     result;
-                let start =
-                    PushEvent::Subscribe(SubscribePush { recoverable, epoch, offset, positioned, data });
-                let mut events = std::iter::once(start).chain(publications.into_iter().map(PushEvent::Pub));
-                events.try_for_each(|event| self.try_send(id, &Reply::push(&*channel, event)))
+                let start = SubscribePush { recoverable, epoch, offset, positioned, data };
+                self.try_send(id, &Reply::push(&*channel, PushEvent::Subscribe(start)))?;
+                following = publications;
             }
         }
+        following
+            .into_iter()
+            .try_for_each(|next| self.try_send(id, &Reply::push(&*channel, PushEvent::Pub(next))))
     }
 
     pub(super) fn refuse(&mut self, ticket: Ticket, error: Error) {

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures_util::FutureExt;
 
-use super::clock::{Expiry, Tick, unix_time};
+use super::clock::{Expiry, Tick};
 use super::connection::{Connecting, Phase};
 use super::joining::{Origin, Route};
 use super::worker::Worker;
@@ -76,7 +76,7 @@ impl Worker {
         }
         let connection = &mut hub.connections[id.index()];
         connection.client = Some(client.clone());
-        let connecting = Connecting { id: command, expires_at, subs: Default::default() };
+        let connecting = Connecting { id: command, expires_at, subs: Default::default(), subs_bytes: 0 };
         connection.extras().connecting = Some(Box::new(connecting));
         for feature in &mut self.features {
             feature.connected(hub, &client);
@@ -146,8 +146,7 @@ impl Worker {
             match claims {
                 Ok(claims) if claims.user == client.user => {
                     let Expiry { expires, ttl, .. } = hub.set_expiry(id, claims.expires_at);
-                    let result =
-                        RefreshResult { client: client.id.clone(), version: VERSION.into(), expires, ttl };
+                    let result = RefreshResult { expires, ttl, ..RefreshResult::default() };
                     hub.reply(id, command, Ok(Body::Refresh(result)));
                 }
                 Ok(_) => hub.close_for_token(id, TokenError::Mismatch),
@@ -267,7 +266,7 @@ impl Hub {
             subs: connecting.subs,
             ping: (interval + Duration::from_millis(999)).as_secs() as u32,
             pong: true,
-            time: unix_time().as_millis() as i64,
+
             ..ConnectResult::default()
         };
         self.answer_connect(id, &Reply::new(connecting.id, Body::Connect(result)));

@@ -121,6 +121,13 @@ impl Hub {
         }
     }
 
+    pub(super) fn end_every(&mut self, connection: ConnectionId, why: &Unsubscribe) {
+        let slots = self.connections[connection.index()].topics.iter().rev();
+        for topic in slots.map(|&slot| self.topics.id(slot)).collect::<Vec<_>>() {
+            self.end(connection, topic, why.clone());
+        }
+    }
+
     pub(super) fn end_all(&mut self, topic: u32, why: &Unsubscribe) {
         // From the back, so that the sorted list does not shift.
         while let Some(&slot) = self.topics[topic].subscribers.last() {

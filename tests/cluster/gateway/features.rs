@@ -211,6 +211,40 @@ async fn a_fed_subscriber_gets_exactly_what_follows_its_acceptance() {
 }
 
 #[tokio::test]
+async fn recoveries_too_large_for_the_connect_reply_follow_it() {
+    let mut rig = Rig::start().await;
+    let mut client = Client::open_url(&rig.url, Encoding::Json).await;
+    let rooms = ["room:1", "room:2", "room:3", "room:4", "room:5", "room:6"];
+    let token = rig.cluster.secrets().sign(&json!({"sub": "alice", "channels": rooms}));
+    client.send("connect", json!({"token": token})).await;
+    let data = Bytes::from(json!("x".repeat(50_000)).to_string());
+    let numbered = |offset| Publication { data: data.clone(), offset, ..Publication::default() };
+    for room in rooms {
+        let result = SubscribeResult {
+            recovered: true,
+            publications: (1..=4).map(numbered).collect(),
+            ..Default::default()
+        };
+        soon("the request", rig.rooms.recv()).await.unwrap().accept(result, ());
+        rig.gateway.deliver(room, Envelope::publication(numbered(5)).into_message());
+    }
+    let reply = client.next().await.unwrap();
+    assert!(reply.to_string().len() < 1 << 20);
+    for room in rooms {
+        let result = &reply["connect"]["subs"][room];
+        assert_eq!(result["recovered"], true);
+        let mut publications = result["publications"].as_array().cloned().unwrap_or_default();
+        while publications.len() < 5 {
+            publications.push(client.push_on(room, "pub").await);
+        }
+        assert_eq!(
+            publications.iter().map(|each| each["offset"].clone()).collect::<Vec<_>>(),
+            [1, 2, 3, 4, 5]
+        );
+    }
+}
+
+#[tokio::test]
 async fn calls_past_the_limit_wait_their_turn() {
     let rig = Rig::start().await;
     let mut client = rig.connect("alice", Encoding::Json).await;

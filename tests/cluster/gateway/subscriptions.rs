@@ -4,7 +4,7 @@ use jsonwebtoken::get_current_timestamp as now;
 use serde_json::json;
 
 use super::*;
-use crate::support::{api, soon};
+use crate::support::{api, api_error, soon};
 
 #[tokio::test]
 async fn pipelined_commands_keep_their_order_and_replies_precede_publications() {
@@ -111,6 +111,15 @@ async fn a_backend_reaches_a_users_connections_on_every_node() {
     assert_eq!(phone.closed().await, closed(3006, "subscription expired"));
     bob.publish("news", json!(3)).await;
     assert_eq!(bob.skipped(), [] as [Value; 0]);
+
+    assert_eq!(api_error(&cluster, "unsubscribe", json!({"user": "bob", "channel": "unknown:1"})).await, 102);
+    for channel in ["a", "b"] {
+        bob.subscribe(channel).await;
+    }
+    api(&cluster, "unsubscribe", json!({"user": "bob", "channel": ""})).await;
+    for channel in ["a", "b"] {
+        assert_eq!(bob.push_on(channel, "unsubscribe").await["code"], 2000);
+    }
 }
 
 #[tokio::test]
