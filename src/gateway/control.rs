@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::joining::Origin;
 use super::worker::Worker;
-use super::{Gateway, TopicId, meters, publish_error};
+use super::{Gateway, TopicId, meters, publish_error, reasons};
 use crate::auth::{Flag, Grant, Overrides, check_channel_name};
 use crate::protocol::{Close, Error, ErrorCode, StreamPosition, SubscribeRequest, Unsubscribe};
 use crate::router::Event;
@@ -121,7 +121,7 @@ impl Worker {
     pub fn take_order(&mut self, event: Event) {
         let Event::Message(message) = event else { return };
         let Ok(Order { audience, action }) = serde_json::from_slice(&message.data) else {
-            return meters::dropped("unknown format", 1);
+            return meters::dropped(reasons::UNKNOWN_FORMAT, 1);
         };
         for id in self.hub.connections_of(&audience.user) {
             let Some(client) = self.hub.client(id).cloned() else { continue };

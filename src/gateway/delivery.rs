@@ -3,13 +3,13 @@
 use bytes::Bytes;
 
 use super::output::{Encoded, PLACEHOLDER};
+use super::reasons::{INBOX_FULL, NOT_JSON, UNKNOWN_FORMAT};
 use super::topics::Source;
 use super::worker::Worker;
 use super::{ChannelEvent, ConnectionId, Envelope, Hub, TopicId, control, meters};
 use crate::protocol::{Encoding, Member, Publication, PushEvent, Reply, Unsubscribe, json_payload};
 use crate::router::{Event, Message};
 
-const NOT_JSON: &str = "not JSON";
 /// Room for a push's own fields and a publisher's info, so that encoding seldom reallocates.
 const PUSH_OVERHEAD: usize = 128;
 
@@ -40,7 +40,7 @@ impl Worker {
 
     /// The worker fell so far behind that messages were dropped. Nobody may go on as if they had not been.
     pub fn take_overflow(&mut self, id: TopicId, count: u64) {
-        meters::dropped("worker inbox limit", count);
+        meters::dropped(INBOX_FULL, count);
         let Some(topic) = self.hub.topics.get(id) else { return };
         match topic.source {
             Source::Feed { .. } if topic.is_live => {
@@ -107,7 +107,7 @@ impl Hub {
 
     fn deliver(&mut self, topic: u32, message: &Message) {
         let topic = &self.topics[topic];
-        let Some(mut envelope) = Envelope::open(message) else { return meters::dropped("unknown format", 1) };
+        let Some(mut envelope) = Envelope::open(message) else { return meters::dropped(UNKNOWN_FORMAT, 1) };
         let is_binary = topic.namespace.as_ref().is_some_and(|namespace| namespace.binary);
         if !is_binary && envelope.check_json().is_err() {
             return meters::dropped(NOT_JSON, 1);

@@ -14,7 +14,7 @@ use super::meters::{self, Meters};
 use super::output::Output;
 use super::topics::Topics;
 use super::websocket::{self, Opcode};
-use super::{Client, ConnectionId, Feature, Remote, Shared, Subscriber, TopicId, closes};
+use super::{Client, ConnectionId, Feature, Remote, Shared, Subscriber, TopicId, reasons};
 use crate::protocol::{Body, Close, Error, ErrorCode, PayloadError, Reply};
 
 /// A worker's connections and topics, as features reach them.
@@ -247,7 +247,7 @@ impl Hub {
     /// Drops a connection's socket.
     pub(super) fn remove(&mut self, id: ConnectionId) {
         if self.connection(id).is_some() {
-            self.end_session(id, closes::CONNECTION_LOST);
+            self.end_session(id, reasons::CONNECTION_LOST);
         }
         if self.with_socket(id).is_some() {
             self.own_bytes -= self.connections.remove(id.index()).counted_bytes;

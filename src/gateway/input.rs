@@ -12,7 +12,7 @@ use super::load::Seat;
 use super::socket::{Socket, Transport};
 use super::websocket::Incoming;
 use super::worker::Worker;
-use super::{ConnectionId, closes};
+use super::{ConnectionId, reasons};
 use crate::protocol::{Close, Command, Encoding, Request};
 
 /// With these, a flooding client holds up the others for about a millisecond at a time.
@@ -73,7 +73,7 @@ impl Worker {
                 Ok(Some(Incoming::Ping(payload))) if self.spend(id) => self.hub.pong(id, &payload),
                 Ok(Some(Incoming::Ping(_) | Incoming::Pong)) => {}
                 Ok(Some(Incoming::Close(code))) => {
-                    self.hub.close_as(id, &Close::new(code.unwrap_or(1000), ""), closes::CLIENT_CLOSED);
+                    self.hub.close_as(id, &Close::new(code.unwrap_or(1000), ""), reasons::CLIENT_CLOSED);
                 }
                 Err(violation) => self.hub.close(id, &Close::new(violation.code(), violation.reason())),
             }
@@ -157,7 +157,7 @@ impl Worker {
         let hub = &mut self.hub;
         let allowed = hub.connections[id.index()].allowance.spend(hub.now, &hub.shared.settings);
         if !allowed {
-            hub.close(id, &closes::COMMAND_RATE);
+            hub.close(id, &reasons::COMMAND_RATE);
         }
         allowed
     }

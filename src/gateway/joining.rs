@@ -13,7 +13,7 @@ use super::handles::Unanswered;
 use super::hub::{Hub, Notice};
 use super::topics::Source;
 use super::worker::Worker;
-use super::{Claim, Client, ConnectionId, Pending, closes, meters};
+use super::{Claim, Client, ConnectionId, Pending, meters, reasons};
 use crate::auth::{Grant, Namespace, check_channel_name};
 use crate::protocol::{
     Body, Encoding, Error, ErrorCode, PushEvent, Reply, SubscribePush, SubscribeRequest, SubscribeResult,
@@ -256,7 +256,7 @@ impl Hub {
         match origin {
             Origin::Command(command) => self.reply(id, command, Err(error)),
             // There is no reply to carry the error, and the client must not believe that all is well.
-            _ if error.temporary => self.close(id, &closes::SUBSCRIPTION_FAILED),
+            _ if error.temporary => self.close(id, &reasons::SUBSCRIPTION_FAILED),
             _ => {
                 tracing::debug!(%error, "refused a server-side subscription");
                 meters::command_failed(&error);

@@ -27,6 +27,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tower_http::cors::{AllowOrigin, CorsLayer};
 
+use super::reasons::{ACCEPT_FAILED, HANDSHAKE_TIMEOUT, HTTP_LIMIT, NODE_FULL};
 use super::socket::Transport;
 use super::{Gateway, Settings, meters, websocket};
 use crate::protocol::Encoding;
@@ -37,8 +38,6 @@ const MAX_HEAD_BYTES: usize = 32 * 1024;
 /// Ends a keep-alive connection that never reads its answers, which no other deadline does.
 const HTTP_LIFETIME: Duration = Duration::from_secs(300);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-const HTTP_LIMIT: &str = "HTTP connection limit";
-const HANDSHAKE_TIMEOUT: &str = "handshake timeout";
 
 pub(super) fn tls_acceptor(settings: &Settings) -> anyhow::Result<Option<TlsAcceptor>> {
     let (cert_file, key_file) = match (&settings.tls_cert_file, &settings.tls_key_file) {
@@ -97,7 +96,7 @@ pub(super) async fn accept(gateway: Gateway, listener: TcpListener, routes: axum
                 if !std::mem::replace(&mut failing, true) {
                     tracing::warn!("cannot accept clients: {error}");
                 }
-                meters::refused("accept failed");
+                meters::refused(ACCEPT_FAILED);
                 tokio::time::sleep(ACCEPT_PAUSE).await;
             }
         }
@@ -180,7 +179,7 @@ async fn upgrade(State(gateway): State<Gateway>, mut request: Request) -> Respon
         return refuse(StatusCode::SERVICE_UNAVAILABLE, meters::reason(&close));
     }
     let Some(seat) = gateway.0.census.take_seat() else {
-        return refuse(StatusCode::SERVICE_UNAVAILABLE, "node connection limit");
+        return refuse(StatusCode::SERVICE_UNAVAILABLE, NODE_FULL);
     };
     let upgraded = hyper::upgrade::on(&mut request);
     tokio::spawn(async move {

@@ -7,7 +7,8 @@ use metrics::{
     histogram,
 };
 
-use crate::protocol::{Close, Error, Request};
+use super::reasons::*;
+use crate::protocol::{Close, Error, ErrorCode, Request};
 
 const METHODS: [&str; 11] = [
     "connect",
@@ -122,6 +123,33 @@ pub(super) fn dropped(reason: &'static str, count: u64) {
     if count > 0 {
         tracing::debug!(reason, count, "dropped messages");
         counter!("ringway_dropped_messages_total", "reason" => reason).increment(count);
+    }
+}
+
+/// Starts the series that mean trouble at zero. Prometheus sees no increase in a series' first value.
+pub(super) fn register_faults() {
+    let closes = [
+        Close::SLOW,
+        Close::NO_PONG,
+        Close::CONNECTION_LIMIT,
+        Close::MESSAGE_TOO_BIG,
+        Close::INSUFFICIENT_STATE,
+        COMMAND_RATE,
+        NODE_BUFFERS,
+        MISSED_RING_CHANGE,
+        SUBSCRIPTION_FAILED,
+    ];
+    for close in &closes {
+        counter!("ringway_disconnects_total", "reason" => reason(close)).increment(0);
+    }
+    for reason in [INBOX_FULL, NOT_JSON, UNKNOWN_FORMAT, reason(&Close::SLOW), reason(&NODE_BUFFERS)] {
+        counter!("ringway_dropped_messages_total", "reason" => reason).increment(0);
+    }
+    for reason in [ACCEPT_FAILED, HANDSHAKE_TIMEOUT, HTTP_LIMIT, NODE_FULL, reason(&NOT_READY)] {
+        counter!("ringway_refused_connections_total", "reason" => reason).increment(0);
+    }
+    for code in [ErrorCode::Internal, ErrorCode::TooManyRequests] {
+        counter!("ringway_command_errors_total", "code" => (code as u32).to_string()).increment(0);
     }
 }
 

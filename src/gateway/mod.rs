@@ -5,7 +5,6 @@
 //! once and a busy one packs more into each write. The gateway knows no feature by name: see [`Feature`].
 
 mod clock;
-mod closes;
 mod commands;
 mod connection;
 mod control;
@@ -23,6 +22,7 @@ mod load;
 mod meters;
 mod origins;
 mod output;
+mod reasons;
 mod session;
 mod settings;
 mod socket;
@@ -86,6 +86,7 @@ impl Gateway {
     ) -> anyhow::Result<Self> {
         settings.check_values()?;
         meters::describe();
+        meters::register_faults();
         let workers = settings.workers.unwrap_or(tokio::runtime::Handle::current().metrics().num_workers());
         let inbox = |_| Arc::new(Inbox::new(settings.max_inbox_bytes));
         Ok(Self(Arc::new(Shared {
@@ -192,7 +193,7 @@ impl Gateway {
             status.wait_for(|status| status.resets > resets).await.map(|status| status.resets)
         {
             resets = latest;
-            self.on_every_worker(|worker| worker.close_some(usize::MAX, &closes::MISSED_RING_CHANGE));
+            self.on_every_worker(|worker| worker.close_some(usize::MAX, &reasons::MISSED_RING_CHANGE));
         }
         std::future::pending().await
     }
@@ -204,7 +205,7 @@ impl Shared {
         if self.census.is_draining() {
             return Some(Close::SHUTDOWN);
         }
-        self.router.status().borrow().waiting_for.is_some().then_some(closes::NOT_READY)
+        self.router.status().borrow().waiting_for.is_some().then_some(reasons::NOT_READY)
     }
 
     fn check_payload_size(&self, data: &[u8]) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use super::clock::{TICKS_PER_SECOND, Tick};
 use super::connection::Phase;
 use super::worker::Worker;
-use super::{ConnectionId, Hub, closes};
+use super::{ConnectionId, Hub, reasons};
 use crate::protocol::{Close, ErrorCode, Unsubscribe};
 
 /// A small node need not take the whole drain period.
@@ -91,7 +91,7 @@ impl Worker {
                 break;
             }
             held -= bytes;
-            self.hub.close(id, &closes::NODE_BUFFERS);
+            self.hub.close(id, &reasons::NODE_BUFFERS);
             if self.hub.with_socket(id).is_some_and(|connection| connection.socket.is_blocked()) {
                 self.hub.remove(id);
             }
@@ -112,7 +112,7 @@ impl Hub {
         if now >= connection.deadline {
             match connection.phase {
                 Phase::Fresh => return self.close(id, &Close::STALE),
-                Phase::Refused => return self.close(id, &closes::CONNECT_FAILED),
+                Phase::Refused => return self.close(id, &reasons::CONNECT_FAILED),
                 Phase::Closing => return self.remove(id),
                 // Its steps have deadlines of their own.
                 Phase::Connecting => {}
