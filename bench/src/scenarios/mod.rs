@@ -9,6 +9,7 @@ mod history;
 mod http_publish;
 mod memory;
 mod nearby;
+mod presence;
 mod resize;
 mod rooms;
 mod router;
@@ -55,6 +56,7 @@ const ALL: &[Scenario] = scenarios! {
     "nearby-limit" => nearby::limit, "The highest nearby rate within each p99 bound, beside plain channels";
     "nearby-snapshot" => nearby::snapshot, "From subscribing to the snapshot, with 400 and 5,000 friends";
     "nearby-oracle" => nearby::oracle, "Users walk while the ring resizes; every list must match an oracle";
+    "presence" => presence::run, "Status polls a second, each about 50 friends";
     "router" => router::run, "The library alone, beside Redis's own pipelined rate";
     "resize" => resize::tour, "The ring goes from 4 to 6 to 3 to 8 shards under load";
     "resize-million" => resize::million, "From 4 to 5 shards with a million subscribed channels";
