@@ -12,7 +12,7 @@ use metrics::{counter, gauge};
 use parking_lot::Mutex;
 use serde::Serialize;
 use sqlx::AssertSqlSafe;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::consent::{Consents, ROWS_PER_QUERY};
 use super::meters;
@@ -23,7 +23,7 @@ use crate::store::{StoreError, Transaction, now_ms, placeholders};
 const QUEUE_LIMIT: usize = 500_000;
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
 /// SQLite has one writer, and others wait for it.
-const ROWS_PER_TRANSACTION: usize = 4000;
+const ROWS_PER_TRANSACTION: usize = 1000;
 const USERS_PER_DELETE: i64 = 100;
 
 struct Entry {
@@ -43,14 +43,14 @@ pub struct History {
     database: Consents,
     retention: Duration,
     queue: Mutex<Vec<Entry>>,
-    /// Held while writing, so that a flush returns only when all that came before it is written.
-    writing: tokio::sync::Mutex<()>,
+    /// Taken from the queue and being written, from the back. An entry leaves it only once committed.
+    batch: tokio::sync::Mutex<Vec<Entry>>,
 }
 
 impl History {
     pub fn start(database: Consents, retention: Duration) -> Arc<Self> {
         let history =
-            Arc::new(Self { database, retention, queue: Mutex::default(), writing: Default::default() });
+            Arc::new(Self { database, retention, queue: Mutex::default(), batch: Default::default() });
         tokio::spawn(history.clone().keep_writing());
         tokio::spawn(history.clone().keep_expiring());
         history
@@ -93,22 +93,32 @@ impl History {
         Ok(rows.into_iter().map(|(lat, lon, updated_at)| Position { lat, lon, updated_at }).collect())
     }
 
-    /// What cannot be written stays queued.
+    /// Writes all that was recorded before the call. What cannot be written goes on waiting.
     pub async fn flush(&self) -> Result<(), StoreError> {
-        let _turn = self.writing.lock().await;
-        let mut entries = mem::take(&mut *self.queue.lock());
-        // In the order of the key, each page of the table is visited once.
-        entries.sort_unstable_by(|a, b| (&a.user, a.fix.at).cmp(&(&b.user, b.fix.at)));
-        while !entries.is_empty() {
-            let start = entries.len().saturating_sub(ROWS_PER_TRANSACTION);
-            if let Err(error) = self.write(&entries[start..]).await {
-                let mut queue = self.queue.lock();
-                queue.append(&mut entries);
-                meters::dropped(meters::HISTORY_FULL, queue.len().saturating_sub(QUEUE_LIMIT));
-                queue.truncate(QUEUE_LIMIT);
-                return Err(error);
+        let mut batch = self.batch.lock().await;
+        // First the batch under way, then the queue.
+        for _ in 0..2 {
+            self.refill(&mut batch);
+            while !batch.is_empty() {
+                self.write_some(&mut batch).await?;
             }
-            entries.truncate(start);
+        }
+        Ok(())
+    }
+
+    fn refill(&self, batch: &mut Vec<Entry>) {
+        if batch.is_empty() {
+            *batch = mem::take(&mut *self.queue.lock());
+            // In the order of the key, each page of the table is visited once.
+            batch.sort_unstable_by(|a, b| (&a.user, a.fix.at).cmp(&(&b.user, b.fix.at)));
+        }
+    }
+
+    async fn write_some(&self, batch: &mut Vec<Entry>) -> Result<(), StoreError> {
+        let start = batch.len().saturating_sub(ROWS_PER_TRANSACTION);
+        if !batch.is_empty() {
+            self.write(&batch[start..]).await?;
+            batch.truncate(start);
         }
         Ok(())
     }
@@ -160,16 +170,30 @@ impl History {
         Ok(entries.iter().filter(stood).collect())
     }
 
+    /// Spreads a batch over the interval, because a burst would take the core from deliveries.
+    async fn write_round(&self) -> Result<(), StoreError> {
+        let (started, mut batch) = (Instant::now(), self.batch.lock().await);
+        self.refill(&mut batch);
+        gauge!("ringway_nearby_history_queued").set((batch.len() + self.queue.lock().len()) as f64);
+        let steps = batch.len().div_ceil(ROWS_PER_TRANSACTION).max(1) as u32;
+        drop(batch);
+        for step in 1..=steps {
+            self.write_some(&mut *self.batch.lock().await).await?;
+            sleep_until(started + WRITE_INTERVAL * step / steps).await;
+        }
+        Ok(())
+    }
+
     async fn keep_writing(self: Arc<Self>) {
-        let queued = gauge!("ringway_nearby_history_queued");
         counter!("ringway_nearby_history_written_total").increment(0);
         let mut was_failing = false;
         loop {
-            sleep(WRITE_INTERVAL).await;
-            queued.set(self.queue.lock().len() as f64);
-            let outcome = self.flush().await;
-            if let (Err(error), false) = (&outcome, was_failing) {
-                tracing::warn!(%error, "location history is waiting for the database");
+            let outcome = self.write_round().await;
+            if let Err(error) = &outcome {
+                if !was_failing {
+                    tracing::warn!(%error, "location history is waiting for the database");
+                }
+                sleep(WRITE_INTERVAL).await;
             }
             was_failing = outcome.is_err();
         }
