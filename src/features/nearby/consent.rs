@@ -14,7 +14,7 @@ static POSTGRES: Schema = Schema { feature: "nearby", steps: &[include_str!("sch
 static SQLITE: Schema =
     Schema { feature: "nearby", steps: &[concat!(include_str!("schema-1.sql"), "WITHOUT ROWID")] };
 
-pub const ROWS_PER_QUERY: usize = 500;
+const USERS_PER_QUERY: usize = 500;
 
 /// A user's own choices, as they were at `version` or later.
 #[derive(Clone, Debug, Default)]
@@ -107,7 +107,7 @@ impl Consents {
         users: &[U],
     ) -> Result<HashMap<String, (i64, Consent)>, StoreError> {
         let mut found = HashMap::with_capacity(users.len());
-        for users in users.chunks(ROWS_PER_QUERY) {
+        for users in users.chunks(USERS_PER_QUERY) {
             let query = sqlx::query_as(AssertSqlSafe(format!(
                 "SELECT id, version, COALESCE(consent, 0), COALESCE(audience, 0)
                  FROM users LEFT JOIN nearby_sharing ON user_id = id WHERE id IN {}",

@@ -7,14 +7,13 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use metrics::{counter, gauge};
 use parking_lot::Mutex;
 use serde::Serialize;
 use sqlx::AssertSqlSafe;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::consent::{Consents, ROWS_PER_QUERY};
+use super::consent::Consents;
 use super::meters;
 use super::record::Fix;
 use crate::store::{StoreError, Transaction, now_ms, placeholders};
@@ -22,8 +21,9 @@ use crate::store::{StoreError, Transaction, now_ms, placeholders};
 /// About 25 MB.
 const QUEUE_LIMIT: usize = 500_000;
 const WRITE_INTERVAL: Duration = Duration::from_secs(1);
-/// SQLite has one writer, and others wait for it.
-const ROWS_PER_TRANSACTION: usize = 1000;
+/// A few milliseconds of work. A backlog is written in larger steps, so that commits do not limit the rate.
+const ROWS_PER_QUERY: usize = 500;
+const STEPS_PER_BATCH: usize = 50;
 const USERS_PER_DELETE: i64 = 100;
 
 struct Entry {
@@ -115,59 +115,40 @@ impl History {
     }
 
     async fn write_some(&self, batch: &mut Vec<Entry>) -> Result<(), StoreError> {
-        let start = batch.len().saturating_sub(ROWS_PER_TRANSACTION);
-        if !batch.is_empty() {
-            self.write(&batch[start..]).await?;
-            batch.truncate(start);
+        if batch.is_empty() {
+            return Ok(());
         }
-        Ok(())
-    }
-
-    async fn write(&self, entries: &[Entry]) -> Result<(), StoreError> {
-        let mut transaction = self.database.write().await?;
-        let permitted = self.permitted(&mut transaction, entries).await?;
-        for entries in permitted.chunks(ROWS_PER_QUERY) {
-            let rows = self.database.users.parameters(entries.len(), 4);
-            let mut query = sqlx::query(AssertSqlSafe(format!(
-                "INSERT INTO nearby_history (user_id, measured_at, lat, lon) VALUES {rows} ON CONFLICT DO NOTHING"
-            )));
-            for Entry { user, fix, .. } in entries {
-                let (lat, lon) = fix.place.degrees();
-                query = query.bind(&**user).bind(fix.at).bind(lat).bind(lon);
-            }
-            query.execute(&mut *transaction).await?;
+        let start = batch
+            .len()
+            .saturating_sub(batch.len().div_ceil(STEPS_PER_BATCH).next_multiple_of(ROWS_PER_QUERY));
+        let (mut transaction, mut written) = (self.database.write().await?, 0);
+        for entries in batch[start..].chunks(ROWS_PER_QUERY) {
+            written += self.insert(&mut transaction, entries).await?;
         }
         transaction.commit().await?;
-        counter!("ringway_nearby_history_written_total").increment(permitted.len() as u64);
-        meters::dropped(meters::HISTORY_WITHDRAWN, entries.len() - permitted.len());
+        counter!("ringway_nearby_history_written_total").increment(written);
+        meters::dropped(meters::HISTORY_WITHDRAWN, (batch.len() - start).saturating_sub(written as usize));
+        batch.truncate(start);
         Ok(())
     }
 
-    /// Those of the sorted `entries` whose consent stood when they came. It cannot change before the commit.
-    async fn permitted<'a>(
-        &self,
-        transaction: &mut Transaction,
-        entries: &'a [Entry],
-    ) -> Result<Vec<&'a Entry>, StoreError> {
-        let mut users: Vec<&str> = entries.iter().map(|entry| &*entry.user).collect();
-        users.dedup();
-        let mut choices = HashMap::default();
-        for users in users.chunks(ROWS_PER_QUERY) {
-            let query = sqlx::query_as(AssertSqlSafe(format!(
-                "SELECT user_id, consent, previous_consent, changed_at FROM nearby_sharing WHERE user_id IN {} {}",
-                self.database.users.parameters(1, users.len()),
-                if self.database.is_sqlite { "" } else { "FOR SHARE" },
-            )));
-            let query = users.iter().fold(query, |query, user| query.bind(*user));
-            let rows: Vec<(String, i64, i64, i64)> = query.fetch_all(&mut **transaction).await?;
-            choices.extend(rows.into_iter().map(|(user, now, before, since)| (user, (now, before, since))));
+    /// Inserts the entries whose consent stood when they came. It cannot change before the commit.
+    /// The statement itself checks, because a row that SQLite sends back costs several times one that it writes.
+    async fn insert(&self, transaction: &mut Transaction, entries: &[Entry]) -> Result<u64, StoreError> {
+        // CROSS JOIN makes SQLite look each entry up, and not scan the table.
+        let mut query = sqlx::query(AssertSqlSafe(format!(
+            "INSERT INTO nearby_history (user_id, measured_at, lat, lon)
+             SELECT column1, column2, column3, column4 FROM (VALUES {rows}) AS entries CROSS JOIN nearby_sharing
+             WHERE user_id = column1 AND (consent = column5 OR (previous_consent = column5 AND changed_at >= column6))
+             {lock} ON CONFLICT DO NOTHING",
+            rows = self.database.users.parameters(entries.len(), 6),
+            lock = if self.database.is_sqlite { "" } else { "FOR SHARE OF nearby_sharing" },
+        )));
+        for Entry { user, consent, fix } in entries {
+            let (lat, lon) = fix.place.degrees();
+            query = query.bind(&**user).bind(fix.at).bind(lat).bind(lon).bind(consent).bind(fix.received);
         }
-        let stood = |entry: &&Entry| {
-            choices.get(&*entry.user).is_some_and(|&(now, before, since)| {
-                entry.consent == now || (entry.consent == before && entry.fix.received <= since)
-            })
-        };
-        Ok(entries.iter().filter(stood).collect())
+        Ok(query.execute(&mut **transaction).await?.rows_affected())
     }
 
     /// Spreads a batch over the interval, because a burst would take the core from deliveries.
@@ -175,7 +156,7 @@ impl History {
         let (started, mut batch) = (Instant::now(), self.batch.lock().await);
         self.refill(&mut batch);
         gauge!("ringway_nearby_history_queued").set((batch.len() + self.queue.lock().len()) as f64);
-        let steps = batch.len().div_ceil(ROWS_PER_TRANSACTION).max(1) as u32;
+        let steps = batch.len().div_ceil(ROWS_PER_QUERY).max(1) as u32;
         drop(batch);
         for step in 1..=steps {
             self.write_some(&mut *self.batch.lock().await).await?;

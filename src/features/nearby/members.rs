@@ -70,6 +70,10 @@ impl Members {
         self.by_user.get_mut(user)
     }
 
+    pub fn find(&self, user: &str) -> Option<&Member> {
+        self.by_user.get(user)
+    }
+
     pub fn users(&self) -> Vec<Arc<str>> {
         self.by_user.keys().cloned().collect()
     }

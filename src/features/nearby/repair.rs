@@ -3,7 +3,6 @@
 //! After a gap, a feed shows nothing new until the database has confirmed its user's consent and its viewers'
 //! circles. A notice that was lost with no gap to show for it is found by comparing versions on a timer.
 
-use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -99,13 +98,16 @@ impl Shared {
         users: &[String],
         views: &[(ViewKey, Arc<str>, i64)],
     ) -> Result<Findings, StoreError> {
-        let viewers: Vec<_> = views.iter().map(|(_, viewer, _)| viewer.clone()).collect();
-        let (cached, consents, versions) =
-            tokio::join!(self.cache.read(users), self.consents.current(users), self.users.versions(&viewers));
-        let (cached, versions) = (cached.unwrap_or_else(|_| vec![None; users.len()]), versions?);
+        let viewers: Vec<_> = views.iter().map(|(_, viewer, held)| (viewer.clone(), *held)).collect();
+        let (cached, consents, outdated) = tokio::join!(
+            self.cache.read(users),
+            self.consents.current(users),
+            self.users.changed_since(&viewers)
+        );
+        let (cached, outdated) = (cached.unwrap_or_else(|_| vec![None; users.len()]), outdated?);
         let mut changed = Vec::new();
-        for (key, viewer, held) in views {
-            if versions.get(&**viewer).unwrap_or(&0) != held {
+        for (key, viewer, _) in views {
+            if outdated.contains(&**viewer) {
                 changed.push((*key, self.consents.circle(viewer, key.kind).await?));
             }
         }
@@ -206,28 +208,25 @@ impl Worker {
         let mut users = mem::take(&mut chores.suspects);
         let share = CHECKS_PER_TICK.div_ceil(self.shared.workers.load(Ordering::Relaxed));
         users.extend(chores.round.drain(chores.round.len().saturating_sub(share)..));
-        if users.is_empty() {
+        let mut held = Vec::with_capacity(users.len());
+        for member in users.iter().filter_map(|user| self.members.find(user)) {
+            let views = member.views.iter().filter_map(|&key| Some(self.views.get(key)?.version));
+            let versions = member.choices.iter().map(|(choices, _)| choices.version).chain(views);
+            held.extend(versions.map(|version| (member.user.clone(), version)));
+        }
+        held.dedup();
+        if held.is_empty() {
             return;
         }
         chores.is_checking = true;
-        let (shared, users) = (self.shared.clone(), Vec::from_iter(users));
-        let read = async move { (shared.users.versions(&users).await, users) };
-        hub.spawn(read, |worker: &mut Self, hub, (versions, users)| {
-            worker.chores.is_checking = false;
-            let Ok(versions) = versions else { return };
-            for user in users {
-                if worker.is_behind(&user, &versions) {
-                    worker.reload(hub, &user);
-                }
-            }
-        });
-    }
-
-    fn is_behind(&mut self, user: &str, versions: &HashMap<String, i64>) -> bool {
-        let Some(member) = self.members.get(user) else { return false };
-        let version = versions.get(user).copied().unwrap_or(0);
-        member.choices.as_ref().is_some_and(|(choices, _)| choices.version != version)
-            || member.views.iter().any(|&key| self.views.get(key).is_some_and(|view| view.version != version))
+        let shared = self.shared.clone();
+        hub.spawn(
+            async move { shared.users.changed_since(&held).await },
+            |worker: &mut Self, hub, changed| {
+                worker.chores.is_checking = false;
+                changed.into_iter().flatten().for_each(|user| worker.reload(hub, &user.into()));
+            },
+        );
     }
 
     fn reread(&mut self, hub: &mut Hub) {

@@ -7,7 +7,7 @@ mod api;
 mod friends;
 mod notice;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -86,6 +86,27 @@ impl Users {
     /// Unknown and erased users are left out; their version is 0.
     pub async fn versions<U: AsRef<str>>(&self, users: &[U]) -> Result<HashMap<String, i64>, StoreError> {
         self.select("SELECT id, version FROM users WHERE id IN", users).await
+    }
+
+    /// Those whose version is not the one held. Unlike [`Users::versions`] it seldom returns a row, and on
+    /// SQLite each row costs a switch between threads.
+    pub async fn changed_since<U: AsRef<str>>(
+        &self,
+        held: &[(U, i64)],
+    ) -> Result<HashSet<String>, StoreError> {
+        let mut changed = HashSet::new();
+        for held in held.chunks(USERS_PER_QUERY) {
+            let query = sqlx::query_scalar(AssertSqlSafe(format!(
+                "SELECT column1 FROM (VALUES {}) AS held LEFT JOIN users ON id = column1
+                 WHERE COALESCE(version, 0) <> column2",
+                self.parameters(held.len(), 2)
+            )));
+            let query =
+                held.iter().fold(query, |query, (user, version)| query.bind(user.as_ref()).bind(version));
+            let users: Vec<String> = query.fetch_all(self.tables.read().await?).await?;
+            changed.extend(users);
+        }
+        Ok(changed)
     }
 
     pub async fn set_profile(&self, user: &str, profile: Option<&str>) -> Result<(), StoreError> {
