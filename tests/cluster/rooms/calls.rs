@@ -181,7 +181,12 @@ async fn badges_reach_every_device(world: &World) {
 }
 
 async fn offline_members_go_to_the_webhook(world: &World) {
-    world.create("push", &["sender", "viewer", "asleep", "away"]).await;
+    world.create("push", &["sender", "viewer", "asleep", "away", "awake"]).await;
+    let _awake = Client::user(world, 1, "awake").await;
+    eventually_eq("a member to be online", json!(true), async || {
+        api(world, "presence.get", json!({"users": ["awake"]})).await["users"]["awake"]["online"].take()
+    })
+    .await;
     let mut viewer = Client::user(world, 1, "viewer").await;
     call(&mut viewer, "room.enter", json!({"room": "push"})).await;
     let request = json!({"room": "push", "user": "sender", "data": {"text": "hi"}, "key": "k"});
