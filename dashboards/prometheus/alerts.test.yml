@@ -223,3 +223,96 @@ tests:
         eval_time: 60m
         exp_samples:
           - { labels: '{alertname="RingwayWebhooksDropped"}', value: 1 }
+
+  - name: "a queue of locations overflows; withdrawn consent is no fault"
+    interval: 1m
+    input_series:
+      - { series: 'ringway_nearby_dropped_total{job="ringway",instance="a",reason="history queue limit"}', values: 0x58 9x1 }
+      - { series: 'ringway_nearby_dropped_total{job="ringway",instance="a",reason="consent withdrawn"}', values: 0+9x60 }
+    promql_expr_test:
+      - *quiet
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - { labels: '{alertname="RingwayNearbyDropping"}', value: 1 }
+
+  - name: "location history backs up"
+    interval: 1m
+    input_series:
+      - { series: 'ringway_nearby_history_queued{job="ringway",instance="a"}', values: 1000x29 300000x30 }
+    promql_expr_test:
+      - *quiet
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - { labels: '{alertname="RingwayNearbyHistoryBacklog"}', value: 1 }
+
+  - name: "room messages fail; refusals do not count"
+    interval: 1m
+    input_series:
+      - { series: 'ringway_room_sends_total{job="ringway",instance="a",outcome="refused"}', values: 0+100x60 }
+      - { series: 'ringway_room_sends_total{job="ringway",instance="a",outcome="failed"}', values: 0x29 10+10x30 }
+    promql_expr_test:
+      - *quiet
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - { labels: '{alertname="RingwayRoomSendsFailing"}', value: 1 }
+
+  - name: "commits slow down"
+    interval: 1m
+    input_series:
+      - { series: 'ringway_room_commit_duration_seconds_bucket{job="ringway",instance="a",le="0.1"}', values: 0+100x29 2900x30 }
+      - { series: 'ringway_room_commit_duration_seconds_bucket{job="ringway",instance="a",le="1"}', values: 0+100x60 }
+      - { series: 'ringway_room_commit_duration_seconds_bucket{job="ringway",instance="a",le="+Inf"}', values: 0+100x60 }
+    promql_expr_test:
+      - *quiet
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - { labels: '{alertname="RingwayRoomCommitsSlow"}', value: 1 }
+
+  - name: "notifications are dropped"
+    interval: 1m
+    input_series:
+      - { series: 'ringway_room_notifications_dropped_total{job="ringway",instance="a",reason="queue limit"}', values: 0x55 3x4 }
+    promql_expr_test:
+      - *quiet
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - { labels: '{alertname="RingwayRoomNotificationsDropped"}', value: 1 }
+
+  - name: "online status degrades, after a blip that alerts nobody"
+    interval: 1m
+    input_series:
+      - { series: 'ringway_presence_degraded_total{job="ringway",instance="a",store="redis"}', values: 0x26 1x2 2+9x30 }
+    promql_expr_test:
+      - *quiet
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - { labels: '{alertname="RingwayPresenceDegraded"}', value: 1 }
+
+  - name: "no node is on offer"
+    interval: 1m
+    input_series:
+      - { series: 'ringway_assignments_total{job="ringway",instance="a",outcome="assigned"}', values: 0+9x60 }
+      - { series: 'ringway_assignments_total{job="ringway",instance="a",outcome="unavailable"}', values: 0x29 9+9x30 }
+    promql_expr_test:
+      - *quiet
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - { labels: '{alertname="RingwayNoNodeToAssign"}', value: 1 }
+
+  - name: "loads are unknown"
+    interval: 1m
+    input_series:
+      - { series: 'ringway_assignments_total{job="ringway",instance="a",outcome="fallback"}', values: 0x29 9+9x30 }
+    promql_expr_test:
+      - *quiet
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - { labels: '{alertname="RingwayAssignmentFallback"}', value: 1 }

@@ -134,3 +134,59 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: 'Webhook events were given up on: {{ $labels.reason }}.'
+
+      - alert: RingwayNearbyDropping
+        expr: sum by (job, reason) (increase(ringway_nearby_dropped_total{reason!="consent withdrawn"}[5m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'Location updates were dropped: {{ $labels.reason }}.'
+
+      - alert: RingwayNearbyHistoryBacklog
+        expr: ringway_nearby_history_queued > 250000
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: 'The queue of location history on {{ $labels.instance }} is half full.'
+
+      - alert: RingwayRoomSendsFailing
+        expr: >-
+          sum by (job) (rate(ringway_room_sends_total{outcome=~"failed|overloaded"}[2m]))
+          > 0.01 * sum by (job) (rate(ringway_room_sends_total[2m]))
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: 'More than 1% of room messages cannot be stored.'
+
+      - alert: RingwayRoomCommitsSlow
+        expr: histogram_quantile(0.99, sum by (job, le) (rate(ringway_room_commit_duration_seconds_bucket[5m]))) > 0.5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: 'p99 to commit room messages is {{ $value | humanizeDuration }}.'
+
+      - alert: RingwayRoomNotificationsDropped
+        expr: sum by (job, reason) (increase(ringway_room_notifications_dropped_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: 'Offline members were not notified of room messages: {{ $labels.reason }}.'
+
+      - alert: RingwayPresenceDegraded
+        expr: sum by (job, store) (rate(ringway_presence_degraded_total[2m])) > 0
+        for: 3m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Online status is answered without its {{ $labels.store }}.'
+
+      - alert: RingwayNoNodeToAssign
+        expr: sum by (job) (rate(ringway_assignments_total{outcome="unavailable"}[2m])) > 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: 'Clients that ask for a node get none.'
+
+      - alert: RingwayAssignmentFallback
+        expr: sum by (job) (rate(ringway_assignments_total{outcome="fallback"}[2m])) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Clients are assigned without regard to load.'

@@ -1,5 +1,5 @@
 // The dashboards. After a change, run ./build.
-import { board, figure, graph, of, quantile, rate } from "./parts.js";
+import { board, figure, graph, of, percentiles, quantile, rate } from "./parts.js";
 
 const NODE = "{{instance}}";
 const SHARD = "{{shard}}";
@@ -16,7 +16,7 @@ const latency = () =>
   graph(
     "Publish to socket",
     "s",
-    { p50: quantile(0.5, LATENCY), p99: quantile(0.99, LATENCY) },
+    percentiles(LATENCY),
     "Sampled. Between hosts it includes the difference of their clocks.",
   );
 const gaps = () =>
@@ -166,6 +166,52 @@ const features = board("features", "now-1h", {
         "{{log}}: filled from the log": rate("ringway_recovery_filled_total", "log"),
         "{{log}}: {{reason}}": rate("ringway_recovery_interruptions_total", "log, reason"),
       }),
+    ],
+  ],
+  Nearby: [
+    [
+      graph("Location updates", "ops", { "{{outcome}}": rate("ringway_nearby_updates_total", "outcome") }),
+      graph("Views", "short", { "{{view}}": `sum by (view) (${of("ringway_nearby_views")})` }),
+      graph("Time to open a view", "s", percentiles("ringway_nearby_snapshot_duration_seconds")),
+    ],
+    [
+      graph("Locations waiting for the database", "short", { [NODE]: of("ringway_nearby_history_queued") }),
+      graph("Location history", "ops", {
+        written: rate("ringway_nearby_history_written_total"),
+        expired: rate("ringway_nearby_history_expired_total"),
+      }),
+      graph("Drops and repairs", "ops", {
+        "dropped: {{reason}}": rate("ringway_nearby_dropped_total", "reason"),
+        "cache errors": rate("ringway_nearby_cache_errors_total"),
+        repairs: rate("ringway_nearby_repairs_total"),
+      }),
+    ],
+  ],
+  "Online status": [
+    [
+      graph("Queries", "ops", {
+        "{{via}}": rate("ringway_presence_queries_total", "via"),
+        "degraded: {{store}}": rate("ringway_presence_degraded_total", "store"),
+        "cache misses": rate("ringway_presence_cache_misses_total"),
+      }),
+      graph("Time to answer", "s", percentiles("ringway_presence_query_duration_seconds")),
+      graph("Changes", "ops", { "{{status}}": rate("ringway_presence_changes_total", "status") }),
+      graph("Cache", "bytes", { [NODE]: of("ringway_presence_cache_bytes") }),
+    ],
+  ],
+  Assignment: [
+    [
+      graph("Assignments", "ops", { "{{outcome}}": rate("ringway_assignments_total", "outcome") }),
+      graph("Clients on their way", "short", { [NODE]: of("ringway_assignment_pending") }),
+      graph("Offered to clients", "bool_yes_no", { [NODE]: of("ringway_assignment_offered") }),
+    ],
+  ],
+  Rooms: [
+    [
+      graph("Messages sent", "ops", { "{{outcome}}": rate("ringway_room_sends_total", "outcome") }),
+      graph("Time to commit", "s", percentiles("ringway_room_commit_duration_seconds")),
+      graph("Cursor writes", "ops", { rows: rate("ringway_room_cursor_writes_total") }),
+      graph("Inboxes", "short", { [NODE]: of("ringway_inboxes") }),
     ],
   ],
 });

@@ -16,8 +16,10 @@ export const rate = (metric, by = "", filter) =>
   `sum${by && ` by (${by}) `}(rate(${of(metric, filter)}[$__rate_interval]))`;
 
 /** @param {number} quantile @param {string} histogram */
-export const quantile = (quantile, histogram, by = "") =>
-  `histogram_quantile(${quantile}, ${rate(`${histogram}_bucket`, by ? `le, ${by}` : "le")})`;
+export const quantile = (quantile, histogram) => `histogram_quantile(${quantile}, ${rate(`${histogram}_bucket`, "le")})`;
+
+/** @param {string} histogram */
+export const percentiles = (histogram) => ({ p50: quantile(0.5, histogram), p99: quantile(0.99, histogram) });
 
 /** Lines over time. @param {string} title @param {string} unit @param {Record<string, string>} lines Queries by legend. */
 export function graph(title, unit, lines, description = "") {

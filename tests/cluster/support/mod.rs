@@ -1,5 +1,4 @@
 //! What the tests share: our programs, waits, a WebSocket client and HTTP calls.
-#![allow(dead_code, unused_imports)]
 
 mod client;
 mod http;
