@@ -178,7 +178,6 @@ const features = board("features", "now-1h", {
       graph("Locations waiting for the database", "short", { [NODE]: of("ringway_nearby_history_queued") }),
       graph("Location history", "ops", {
         written: rate("ringway_nearby_history_written_total"),
-        expired: rate("ringway_nearby_history_expired_total"),
       }),
       graph("Drops and repairs", "ops", {
         "dropped: {{reason}}": rate("ringway_nearby_dropped_total", "reason"),
