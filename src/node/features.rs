@@ -18,80 +18,105 @@ use crate::features::users::Users;
 use crate::gateway::{Feature, FeatureFactory, Gateway};
 use crate::protocol::{Empty, ErrorCode};
 use crate::router::Router;
+use crate::store::Database;
 
 #[derive(Default)]
 pub struct Features {
     pub methods: Methods,
     pub client_routes: axum::Router,
-    pub internal_routes: axum::Router,
     pub plugins: Vec<FeatureFactory>,
     /// Awaited in order, once the last client has gone and before the node leaves the cluster.
     pub flushes: Vec<BoxFuture<'static, ()>>,
 }
 
+/// What features are started from.
+#[derive(Clone, Copy)]
+struct Node<'a> {
+    config: &'a Config,
+    setup: &'a Setup,
+    router: &'a Router,
+    gateway: &'a Gateway,
+}
+
 impl Features {
     pub fn start(config: &Config, setup: &Setup, router: &Router, gateway: &Gateway) -> Result<Self> {
-        let Setup { namespaces, state, database, webhooks, .. } = setup;
+        let node = Node { config, setup, router, gateway };
         let mut all = Self::default();
-
-        let history = state.as_ref().map(|state| History::start(state, router, gateway, namespaces.clone()));
-        if let Some(history) = &history {
-            history.methods(&mut all.methods);
-            all.plug(history);
+        all.start_assignment(node);
+        let history = all.start_channels(node);
+        all.start_backend(node, history);
+        if let Some(database) = &setup.database {
+            all.start_social(node, database);
         }
-        if let Some(state) = state {
-            let presence =
-                ChannelPresence::start(state, router, namespaces.clone(), webhooks, config.session_ttl);
-            presence.methods(&mut all.methods);
-            all.plug(&presence);
-            all.flushes.push(Box::pin(async move { presence.flush().await }));
-        } else {
+        setup.webhooks.check_events()?;
+        Ok(all)
+    }
+
+    fn start_assignment(&mut self, Node { setup, router, gateway, .. }: Node) {
+        let url = &setup.router.details[info::PUBLIC_URL_DETAIL];
+        let assignment = Assignment::start(&setup.router.name, url, setup.state.as_ref(), router, gateway);
+        self.plug(&assignment);
+        self.route(assignment.routes(setup.verifier.clone()));
+        self.flushes.push(Box::pin(assignment.withdraw()));
+    }
+
+    /// History and presence on ordinary channels.
+    fn start_channels(&mut self, Node { config, setup, router, gateway }: Node) -> Option<History> {
+        let Setup { namespaces, webhooks, .. } = setup;
+        let Some(state) = &setup.state else {
             for name in ["history", "history_remove", "presence", "presence_stats"] {
                 let missing = || ErrorCode::NotAvailable.because("this node has no state Redis");
-                all.methods.add(name, move |Empty {}| std::future::ready(Err::<(), _>(missing())));
+                self.methods.add(name, move |Empty {}| std::future::ready(Err::<(), _>(missing())));
             }
-        }
-        if let Some(database) = database {
-            let users = Users::new(database, router);
-            users.methods(&mut all.methods);
-            let rooms =
-                Rooms::start(database, &users, state.as_ref(), config.session_ttl, router, gateway, webhooks);
-            rooms.methods(&mut all.methods);
-            all.plugins.extend(rooms.plugins());
-            if let Some(redis) = setup.presence_state.as_ref().or(state.as_ref()) {
-                let parts =
-                    Parts { redis, database, users: &users, rooms: &rooms, router, gateway, webhooks };
-                let presence = Presence::start(&config.presence, config.session_ttl, parts);
-                presence.methods(&mut all.methods);
-                all.client_routes = all.client_routes.merge(presence.routes(setup.verifier.clone()));
-                all.plugins.push(presence.plugin());
-                all.flushes.push(Box::pin(presence.flush()));
-            }
-            all.flushes.push(Box::pin(async move { rooms.flush().await }));
-            let nearby = Nearby::start(&config.nearby, router, &users, database, state.as_ref());
-            nearby.methods(&mut all.methods);
-            all.plugins.push(nearby.plugin());
-            all.flushes.push(Box::pin(nearby.flush()));
-        }
-
-        let url = &setup.router.details[info::PUBLIC_URL_DETAIL];
-        let assignment = Assignment::start(&setup.router.name, url, state.as_ref(), router, gateway);
-        all.plug(&assignment);
-        all.client_routes = all.client_routes.merge(assignment.routes(setup.verifier.clone()));
-        all.flushes.insert(0, Box::pin(assignment.withdraw()));
-
-        let publisher = Publisher {
-            router: router.clone(),
-            gateway: gateway.clone(),
-            namespaces: namespaces.clone(),
-            history,
+            return None;
         };
-        publisher.methods(&mut all.methods);
-        connections::methods(gateway, &mut all.methods);
-        info::start(&setup.router.name, router, gateway, &mut all.methods);
+        let history = History::start(state, router, gateway, namespaces.clone());
+        history.methods(&mut self.methods);
+        self.plug(&history);
 
-        webhooks.check_events()?;
-        Ok(all)
+        let presence =
+            ChannelPresence::start(state, router, namespaces.clone(), webhooks, config.session_ttl);
+        presence.methods(&mut self.methods);
+        self.plug(&presence);
+        self.flushes.push(Box::pin(async move { presence.flush().await }));
+        Some(history)
+    }
+
+    fn start_backend(&mut self, Node { setup, router, gateway, .. }: Node, history: Option<History>) {
+        let namespaces = setup.namespaces.clone();
+        Publisher { router: router.clone(), gateway: gateway.clone(), namespaces, history }
+            .methods(&mut self.methods);
+        connections::methods(gateway, &mut self.methods);
+        info::start(&setup.router.name, router, gateway, &mut self.methods);
+    }
+
+    /// Friends, and what is built on them: rooms, online status and nearby.
+    fn start_social(&mut self, Node { config, setup, router, gateway }: Node, database: &Database) {
+        let (state, webhooks) = (setup.state.as_ref(), &setup.webhooks);
+        let users = Users::new(database, router);
+        users.methods(&mut self.methods);
+
+        let rooms = Rooms::start(database, &users, state, config.session_ttl, router, gateway, webhooks);
+        rooms.methods(&mut self.methods);
+        self.plugins.extend(rooms.plugins());
+        if let Some(redis) = setup.presence_state.as_ref().or(state) {
+            let parts = Parts { redis, database, users: &users, rooms: &rooms, router, gateway, webhooks };
+            let presence = Presence::start(&config.presence, config.session_ttl, parts);
+            presence.methods(&mut self.methods);
+            self.route(presence.routes(setup.verifier.clone()));
+            self.plugins.push(presence.plugin());
+            self.flushes.push(Box::pin(presence.flush()));
+        }
+        self.flushes.push(Box::pin(async move { rooms.flush().await }));
+
+        let nearby = Nearby::start(&config.nearby, router, &users, database, state);
+        nearby.methods(&mut self.methods);
+        self.plugins.push(nearby.plugin());
+        self.flushes.push(Box::pin(nearby.flush()));
+    }
+
+    fn route(&mut self, routes: axum::Router) {
+        self.client_routes = std::mem::take(&mut self.client_routes).merge(routes);
     }
 
     /// Gives each of the gateway's workers a clone.

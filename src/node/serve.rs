@@ -57,8 +57,7 @@ pub async fn serve(mut config: Config) -> Result<()> {
         let routes = api::routes(features.methods, setup.api_key.as_ref().map(Secret::expose))
             .merge(health::routes(&router, stages))
             .merge(metrics)
-            .merge(status::routes(&router, recorder)?)
-            .merge(features.internal_routes);
+            .merge(status::routes(&router, recorder)?);
         let close_internal = serve_internal(internal, routes);
         let mut serving =
             tokio::spawn(gateway.clone().serve(clients, features.client_routes, features.plugins));
