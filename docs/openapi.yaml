@@ -142,14 +142,14 @@ paths:
   /api/unsubscribe:
     post:
       operationId: unsubscribe
-      summary: Unsubscribe a user's connections from a channel
+      summary: Unsubscribe a user's connections from a channel, or with no channel from all
       requestBody:
         content:
           application/json:
             example: { user: alice, channel: "hall:main" }
             schema:
               type: object
-              required: [user, channel]
+              required: [user]
               properties:
                 user: { $ref: "#/components/schemas/User" }
                 channel: { $ref: "#/components/schemas/Channel" }
@@ -692,7 +692,6 @@ paths:
             example: { users: [alice, bob] }
             schema:
               type: object
-              required: [users]
               properties:
                 users: { type: array, items: { $ref: "#/components/schemas/User" } }
       responses:

@@ -48,6 +48,10 @@ impl Features {
         if let Some(database) = &setup.database {
             all.start_social(node, database);
         }
+        if setup.database.is_none() || setup.presence_state.is_none() {
+            let routes = Presence::unavailable(&mut all.methods);
+            all.route(routes);
+        }
         setup.webhooks.check_events()?;
         Ok(all)
     }
@@ -99,7 +103,7 @@ impl Features {
         let rooms = Rooms::start(database, &users, state, config.session_ttl, router, gateway, webhooks);
         rooms.methods(&mut self.methods);
         self.plugins.extend(rooms.plugins());
-        if let Some(redis) = setup.presence_state.as_ref().or(state) {
+        if let Some(redis) = &setup.presence_state {
             let parts = Parts { redis, database, users: &users, rooms: &rooms, router, gateway, webhooks };
             let presence = Presence::start(&config.presence, config.session_ttl, parts);
             presence.methods(&mut self.methods);

@@ -23,7 +23,7 @@ pub struct Setup {
     pub namespaces: Arc<Namespaces>,
     pub api_key: Option<Secret>,
     pub state: Option<StateRedis>,
-    /// The Redis that online status has to itself, if any.
+    /// Where online status is kept: a Redis of its own, or else the state Redis.
     pub presence_state: Option<StateRedis>,
     pub database: Option<Database>,
     pub webhooks: Webhooks,
@@ -68,6 +68,7 @@ impl Setup {
         let router = router_options(config)?;
         let state_access = config.state_access.resolve("STATE")?;
         let open_state = |url| StateRedis::new(url, &state_access, router.cluster.redis_prefix());
+        let state = config.state.as_deref().map(open_state).transpose()?;
         let password = secret("DATABASE_PASSWORD", config.database_password_file.as_deref())?;
         let database =
             (config.database != "none").then(|| Database::open(&config.database, password.as_ref()));
@@ -76,8 +77,12 @@ impl Setup {
             verifier: Arc::new(Verifier::new(tokens.clone(), token_secret)?),
             namespaces: Arc::new(namespaces),
             api_key,
-            state: config.state.as_deref().map(open_state).transpose()?,
-            presence_state: config.presence.open(router.cluster.redis_prefix()).context("[presence]")?,
+            presence_state: config
+                .presence
+                .open(router.cluster.redis_prefix())
+                .context("[presence]")?
+                .or(state.clone()),
+            state,
             database: database.transpose()?,
             webhooks: Webhooks::start(&config.webhooks, webhook_secret.as_ref())?,
             router,
