@@ -4,6 +4,9 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::numbered::Numbered;
 
 /// Only an outage lets this many wait.
 const MAX_TOUCHES: usize = 16_384;
@@ -21,7 +24,7 @@ pub(super) struct Write {
 /// Every connection has one, so it is kept small.
 struct Entry {
     /// The group, and then the session.
-    text: Box<[u8]>,
+    text: SmallVec<[u8; 16]>,
     group_length: u32,
     /// Its join has been handed to Redis, which may or may not hold it.
     sent: bool,
@@ -40,7 +43,7 @@ impl Entry {
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    entries: HashMap<u64, Entry>,
+    entries: Numbered<Entry>,
     /// In the order that things happened, or a user who swaps devices would seem to leave.
     queue: VecDeque<Write>,
     touched: HashSet<Arc<str>>,
@@ -48,14 +51,15 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub fn join(&mut self, number: u64, group: Arc<str>, session: Bytes) {
-        let (text, group_length) = ([group.as_bytes(), &session].concat().into(), group.len() as u32);
+        let (text, group_length) =
+            (SmallVec::from_slice(&[group.as_bytes(), &session].concat()), group.len() as u32);
         let entry = Entry { text, group_length, sent: false, reported: false, left: false };
         self.queue.push_back(Write { number, group, session, joins: true, quiet: false });
         self.entries.insert(number, entry);
     }
 
     pub fn leave(&mut self, number: u64) {
-        if let Some(entry) = self.entries.get_mut(&number) {
+        if let Some(entry) = self.entries.get_mut(number) {
             entry.left = true;
             self.queue.push_back(entry.write(number, false, false));
         }
@@ -81,30 +85,32 @@ impl Ledger {
             self.queue.shrink_to_fit();
         }
         for write in &writes {
-            self.entries.entry(write.number).and_modify(|entry| entry.sent = true);
+            if let Some(entry) = self.entries.get_mut(write.number) {
+                entry.sent = true;
+            }
         }
         writes
     }
 
     pub fn confirm(&mut self, write: &Write) {
-        if write.joins {
-            self.entries.entry(write.number).and_modify(|entry| entry.reported = true);
-        } else {
-            self.entries.remove(&write.number);
+        if !write.joins {
+            self.entries.remove(write.number);
+        } else if let Some(entry) = self.entries.get_mut(write.number) {
+            entry.reported = true;
         }
     }
 
     /// Forgets sessions that came and went unseen, so that an outage does not grow the queue.
     pub fn forget_unseen(&mut self) {
         self.entries.retain(|_, entry| entry.sent || !entry.left);
-        self.queue.retain(|write| write.quiet || self.entries.contains_key(&write.number));
+        self.queue.retain(|write| write.quiet || self.entries.get_mut(write.number).is_some());
     }
 
     /// Plans afresh from the sessions that Redis holds. If another node `reaped` us, it has reported the
     /// end of those that are missing.
     pub fn reconcile(&mut self, mut held: HashMap<u64, String>, reaped: bool) {
         let (mut joins, mut leaves) = (Vec::new(), Vec::new());
-        self.entries.retain(|&number, entry| {
+        self.entries.retain(|number, entry| {
             let is_held = held.remove(&number).is_some();
             entry.reported &= is_held || !reaped;
             if entry.left && !entry.reported && !is_held {
@@ -119,7 +125,6 @@ impl Ledger {
             }
             true
         });
-        joins.sort_unstable_by_key(|write| write.number);
         let forgotten = held.into_iter().map(|(number, group)| Write {
             number,
             group: group.into(),

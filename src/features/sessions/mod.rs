@@ -7,6 +7,7 @@
 //! reporting them again.
 
 mod ledger;
+mod numbered;
 mod partition;
 
 use std::collections::HashMap;
