@@ -2,6 +2,7 @@
 
 mod admin;
 mod api;
+mod assignment;
 mod channel_presence;
 mod dev;
 mod etcd_faults;
@@ -11,6 +12,7 @@ mod library;
 mod nearby;
 mod node;
 mod node_faults;
+mod presence;
 mod resize;
 mod rooms;
 mod sdk;
