@@ -9,6 +9,7 @@ mod etcd_faults;
 mod gateway;
 mod history;
 mod library;
+mod monitoring;
 mod nearby;
 mod node;
 mod node_faults;
