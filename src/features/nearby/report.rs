@@ -12,6 +12,8 @@ const EARLIEST_MS: f64 = 1e12;
 const BELIEVABLE_LEAD_MS: i64 = 60_000;
 /// How late a fix from such a clock can be and still be recognised as late.
 const LONGEST_DELAY_MS: i64 = 120_000;
+/// How much the time from measuring a fix to its arrival usually varies.
+const LEAD_NOISE_MS: i64 = 3000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Report {
@@ -55,6 +57,9 @@ pub struct Track {
     believed: i64,
     /// The last accepted time as the phone gave it, however far ahead.
     claimed: i64,
+    /// How far ahead that was, and whether the one before was about as far.
+    lead: i64,
+    is_steady: bool,
 }
 
 impl Track {
@@ -65,14 +70,18 @@ impl Track {
     /// The new fix, unless a later one is known.
     pub fn accept(&mut self, report: Report, now: i64) -> Option<Fix> {
         let claimed = report.measured_at.unwrap_or(now);
-        // Nearer to the last claim than to our own time, it is from the same fast clock and not a corrected one.
-        let same_clock = 1..(claimed - now).abs().min(LONGEST_DELAY_MS);
+        // A time before the last claim is from the same fast clock, and not a corrected one, if that clock has
+        // been steadily ahead and still is, or if it is nearer to that claim than to our own time.
+        let lead = claimed - now;
+        let is_still_ahead = self.is_steady && lead > LEAD_NOISE_MS;
+        let same_clock = 1..if is_still_ahead { LONGEST_DELAY_MS } else { lead.abs().min(LONGEST_DELAY_MS) };
         if report.measured_at.is_some()
             && (claimed < self.believed || same_clock.contains(&(self.claimed - claimed)))
         {
             return None;
         }
-        self.claimed = claimed;
+        self.is_steady = lead.abs_diff(self.lead) <= LEAD_NOISE_MS.unsigned_abs();
+        (self.claimed, self.lead) = (claimed, lead);
         if claimed <= now + BELIEVABLE_LEAD_MS {
             self.believed = claimed.min(now);
         }
@@ -112,7 +121,7 @@ mod tests {
 
     #[test]
     fn a_late_fix_is_refused_whatever_the_phones_clock_says() {
-        for lead in [-HOUR, 0, 2, 45, HOUR] {
+        for lead in [-HOUR, 0, 2, 20, 45, HOUR] {
             let reports = [(lead, 0), (lead + 60, 60), (lead + 30, 61), (lead + 90, 90)];
             assert_eq!(accepted(&reports), [true, true, false, true], "{lead} s ahead");
         }

@@ -1,5 +1,6 @@
 //! What a list holds as people move, whatever their phones send.
 
+use ringway::local::RedisCluster;
 use ringway::store::now_ms;
 use ringway_bench::Graph;
 use ringway_bench::nearby::Walk;
@@ -124,4 +125,26 @@ async fn a_quiet_friend_goes_and_comes_back() {
     eventually("the cache to forget", async || town.cached("bob").await == 0).await;
     bob.go(200).await;
     assert_eq!(ann.next_change(FRIENDS).await, "bob 200");
+}
+
+#[tokio::test]
+async fn the_cache_can_be_a_redis_cluster() {
+    let redis = RedisCluster::start(false).await.unwrap();
+    let state = Some(crate::stores::cluster_url(&redis));
+    let cluster = support::cluster(2).each_node(|node| node.state = state).start().await.unwrap();
+    let mut walk = Walk::start(&cluster, &Graph::mutual_friends(40, 8, 3), 3).await.unwrap();
+    walk.step().await.unwrap();
+    assert!(walk.check().await.unwrap() > 30);
+}
+
+#[tokio::test]
+async fn without_a_state_redis_friends_appear_as_they_report() {
+    let cluster = support::cluster(1).start().await.unwrap();
+    api(&cluster, "friends.add", json!({"user": "ann", "friend": "bob"})).await;
+    let (mut ann, mut bob) = (Client::user(&cluster, 0, "ann").await, Client::user(&cluster, 0, "bob").await);
+    ann.go(0).await;
+    ann.watch(FRIENDS, &[]).await;
+    bob.share("friends").await;
+    bob.go(100).await;
+    assert_eq!(ann.next_change(FRIENDS).await, "bob 100");
 }
