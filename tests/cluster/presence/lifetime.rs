@@ -21,6 +21,10 @@ async fn devices_reloads_polls_and_a_killed_node_cause_no_flicker() {
     let phone = Client::user(&cluster, 1, "alice").await;
     hears(&mut watcher, "alice", true).await;
     drop((phone, Client::user(&cluster, 2, "alice").await));
+    for node in &cluster.nodes[1..] {
+        let sockets = async || node.metric("ringway_sessions{kind=\"user\"}").await.unwrap();
+        eventually_eq("both devices to have gone", 0.0, sockets).await;
+    }
     let reloaded = Client::user(&cluster, 0, "alice").await;
 
     // A poll outlasts a socket, and its expiry outlasts alice's grace period.
@@ -42,6 +46,7 @@ async fn devices_reloads_polls_and_a_killed_node_cause_no_flicker() {
     let left = now_ms();
     drop(reloaded);
     assert!(hears(&mut watcher, "alice", false).await["last_seen"].as_i64().unwrap() >= left);
+    assert!(now_ms() >= left + 3000, "the grace period comes first");
     for user in ["alice", "bob", "poller"] {
         webhooks_are(&backend, user, &[ONLINE, OFFLINE]).await;
     }
