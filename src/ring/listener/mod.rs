@@ -263,10 +263,17 @@ impl<A: Audience> Listener<A> {
     pub fn counts(&self) -> Counts {
         let channels = self.channels.len();
         let to_do = self.owed + self.sweep.map_or(0, |next| channels.saturating_sub(next));
+        let is_awaited = |shard| self.route.as_ref().is_some_and(|route| route.awaits(shard));
+        let is_stalled =
+            self.links.iter().any(|(&shard, link)| link.health != Health::Up && is_awaited(shard));
         Counts {
             channels,
             held: self.links.values().map(|link| link.fence.len()).sum(),
-            progress: if self.acknowledged { 1.0 } else { (1.0 - to_do as f64 / channels as f64).max(0.0) },
+            progress: match (self.acknowledged, is_stalled) {
+                (true, _) => 1.0,
+                (false, true) => 0.0,
+                (false, false) => (1.0 - to_do as f64 / channels as f64).max(0.0),
+            },
             ..self.totals
         }
     }
