@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
@@ -82,8 +83,15 @@ impl Socket {
     }
 
     fn write_some(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // Asking the runtime whether the socket is writable costs a cache miss, and it nearly always is.
+        let mut written = match &self.transport {
+            Either::Left(plain) => match SockRef::from(plain).send(bytes) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
+                outcome => outcome?,
+            },
+            Either::Right(_) => 0,
+        };
         let context = &mut Context::from_waker(&self.waker);
-        let mut written = 0;
         while written < bytes.len() {
             match Pin::new(&mut self.transport).poll_write(context, &bytes[written..])? {
                 Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
