@@ -25,6 +25,7 @@ use tokio::{
 use crate::harness::{Bench, Stopwatch, Value};
 
 const CHANNELS: u64 = 1_000;
+const IDLE_CHANNELS: u64 = 200_000;
 const IN_FLIGHT: u64 = 4_000;
 const MEASURE: &str = "messages";
 
@@ -97,9 +98,15 @@ pub async fn run(bench: &Bench) -> Result<()> {
     );
     let faults = tally.faults.load(Relaxed);
     bench.results.check("Router", "once each, in order", faults == 0, format!("{faults} faults"));
-    router.leave().await;
 
     let shard = &cluster.shards[0];
+    let (before, events) = (used_memory(shard).await?, tally.events.load(Relaxed));
+    (0..IDLE_CHANNELS).for_each(|user| router.attach(format!("idle:{user}").into(), tally.clone(), 0));
+    tally.reach(events + IDLE_CHANNELS).await?;
+    let each = (used_memory(shard).await? - before) / IDLE_CHANNELS as f64;
+    bench.results.add("Redis, one subscriber", "memory per channel", Value::Bytes(each));
+    router.leave().await;
+
     bench.results.add(
         "Redis, no subscriber",
         MEASURE,
@@ -118,6 +125,11 @@ pub async fn run(bench: &Bench) -> Result<()> {
         pipelined_rate(shard, bench.options.payload, sent).await?,
     );
     Ok(())
+}
+
+async fn used_memory(redis: &Redis) -> Result<f64> {
+    let info: redis::InfoDict = redis.query(&["INFO", "memory"]).await?;
+    info.get("used_memory").context("Redis reports no used_memory")
 }
 
 async fn pipelined_rate(redis: &Redis, payload: usize, messages: u64) -> Result<Value> {

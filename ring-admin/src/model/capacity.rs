@@ -5,9 +5,9 @@ use serde::Serialize;
 use super::load::Load;
 use crate::typed::number;
 
-/// Half of one Redis core's pipelined PUBLISH rate, since a message is both read and pushed.
-pub const PUSHES_PER_SECOND: &str = "800k";
-/// A channel with one subscriber. Further subscribers of the same channel cost less.
+/// What `scripts/bench router` carries through one shard. Redis alone, with deep pipelines, does twice that.
+pub const PUSHES_PER_SECOND: &str = "1M";
+/// A channel with one subscriber, from the same run. Further subscribers of the same channel cost less.
 pub const BYTES_PER_SUBSCRIBER: &str = "220";
 /// Not a measurement: what a modest server can spare.
 pub const SHARD_MEMORY: &str = "8GB";
