@@ -47,13 +47,16 @@ async fn edits_are_mutual_announced_and_erasable(cluster: &mut Cluster) {
     let export = api(cluster, "users.export", json!({"user": "bob"})).await;
     assert_eq!((&export["profile"], &export["friends"]), (&Value::Null, &json!([])));
     assert_eq!(friends(cluster, "f4999").await, json!([]));
-    // An erasure first withdraws the user's consent to be seen nearby.
-    let [set, profile, withdrawn, erased] = [notice().await, notice().await, notice().await, notice().await];
+    let [set, profile] = [notice().await, notice().await];
+    // An erasure ends the friendships first, and then withdraws the user's consent to be seen nearby.
+    let [unfriended, withdrawn, erased] = [notice().await, notice().await, notice().await];
+    assert_eq!(unfriended.removed, many);
     assert!(
         set.follows(removed.version)
             && profile.follows(set.version)
             && profile.profile
-            && withdrawn.follows(profile.version)
+            && unfriended.follows(profile.version)
+            && withdrawn.follows(unfriended.version)
             && erased.is_erasure()
     );
 }

@@ -14,6 +14,7 @@ static POSTGRES: Schema = Schema { feature: "nearby", steps: &[include_str!("sch
 static SQLITE: Schema =
     Schema { feature: "nearby", steps: &[concat!(include_str!("schema-1.sql"), "WITHOUT ROWID")] };
 
+const HIDERS: &str = "SELECT user_id FROM nearby_hidden WHERE viewer_id = $1";
 const USERS_PER_QUERY: usize = 500;
 
 /// A user's own choices, as they were at `version` or later.
@@ -84,8 +85,7 @@ impl Consents {
             }
             Kind::Strangers => (self.version(viewer).await?, None),
         };
-        let hiders =
-            sqlx::query_scalar("SELECT user_id FROM nearby_hidden WHERE viewer_id = $1").bind(viewer);
+        let hiders = sqlx::query_scalar(HIDERS).bind(viewer);
         let hidden_by: Vec<String> = hiders.fetch_all(self.read().await?).await?;
         Ok(Circle { version, friends, hidden_by: hidden_by.into_iter().collect() })
     }
@@ -170,7 +170,11 @@ impl Consents {
     /// Deletes the user's choices and history, and returns a consent that outranks all their records.
     pub async fn erase(&self, user: &str) -> Result<Consent, StoreError> {
         let mut transaction = self.write().await?;
-        let notices = Users::touch(&mut transaction, &[user]).await?;
+        // Those who hide from the user have the ID among their own choices.
+        let hiders = sqlx::query_scalar(HIDERS).bind(user);
+        let hiders: Vec<String> = hiders.fetch_all(&mut *transaction).await?;
+        let touched: Vec<_> = hiders.iter().map(String::as_str).chain([user]).collect();
+        let notices = Users::touch(&mut transaction, &touched).await?;
         // The first waits for any batch of history that has checked the row, and stops all later ones.
         for sql in [
             "DELETE FROM nearby_sharing WHERE user_id = $1",
@@ -181,6 +185,7 @@ impl Consents {
         }
         transaction.commit().await?;
         self.users.announce(&notices);
-        Ok(Consent { version: notices[0].version, audience: Audience::Nobody })
+        let own = notices.iter().find(|notice| notice.user == user).expect("the user was touched");
+        Ok(Consent { version: own.version, audience: Audience::Nobody })
     }
 }

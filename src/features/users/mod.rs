@@ -7,7 +7,7 @@ mod api;
 mod friends;
 mod notice;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -34,7 +34,7 @@ pub trait UserData: Send + Sync {
     /// All that it holds on `user`, as JSON.
     fn export<'a>(&'a self, user: &'a str) -> BoxFuture<'a, Result<Box<RawValue>, StoreError>>;
 
-    /// Removes all of that, queued writes included. Runs while the friendships still exist, and again
+    /// Removes all of that, queued writes included. Runs once the friendships have ended, and again
     /// if the backend retries.
     fn erase<'a>(&'a self, user: &'a str) -> BoxFuture<'a, Result<(), StoreError>>;
 
@@ -184,6 +184,8 @@ impl Users {
 
     /// After an error, some data may remain: call it again.
     pub async fn erase(&self, user: &str) -> Result<(), StoreError> {
+        // The parts forget who hides from whom, which would show those people to a user who still had friends.
+        self.edit(user, &Edit::Set(BTreeSet::new())).await?;
         let parts = self.parts.read().clone();
         for part in parts {
             part.erase(user).await?;

@@ -4,7 +4,11 @@
 
 use super::*;
 
-on_both_databases!(sharing_hiding_and_erasing_decide_who_sees, strangers_are_opted_in_and_snapped);
+on_both_databases!(
+    sharing_hiding_and_erasing_decide_who_sees,
+    being_erased_shows_nobody_who_hides,
+    strangers_are_opted_in_and_snapped
+);
 
 async fn sharing_hiding_and_erasing_decide_who_sees(store: Store) {
     let town = Town::start(store, |cluster| cluster).await;
@@ -70,6 +74,23 @@ async fn sharing_hiding_and_erasing_decide_who_sees(store: Store) {
     bob.share("friends").await;
     assert_eq!(ann.next_change(FRIENDS).await, "bob 900");
     assert!(town.nodes.iter().all(|node| !node.log().contains("11.0123")));
+}
+
+async fn being_erased_shows_nobody_who_hides(store: Store) {
+    let town = Town::start(store, |cluster| cluster).await;
+    // Ending this many friendships takes longer than loading one more friend into a list.
+    let crowd: Vec<_> = (0..1000).map(|index| index.to_string()).collect();
+    town.befriend("bob", &Vec::from_iter(crowd.iter().map(String::as_str).chain(["ann"]))).await;
+    let mut ann = town.arrive(1, "ann", "friends", 100).await;
+    ann.hide_from("bob", true).await;
+    town.until_cached("ann").await;
+    let mut bob = town.arrive(1, "bob", "nobody", 0).await;
+    bob.watch(FRIENDS, &[]).await;
+
+    api(&town, "users.erase", json!({"user": "bob"})).await;
+    eventually("her node to forget him", async || ann.go(200).await["hidden_from"] == json!([])).await;
+    bob.go(0).await;
+    assert_eq!(bob.skipped(), Vec::<Value>::new());
 }
 
 async fn strangers_are_opted_in_and_snapped(store: Store) {
