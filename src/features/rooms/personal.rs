@@ -14,7 +14,15 @@ use crate::store::StoreError;
 #[derive(Serialize)]
 struct Export {
     memberships: Vec<Stay>,
+    changes: Vec<Logged>,
     messages: Vec<Sent>,
+}
+
+/// An addition or removal of the user, which a room's log keeps after they have left.
+#[derive(Serialize)]
+struct Logged {
+    room: String,
+    event: Box<RawValue>,
 }
 
 #[derive(Serialize)]
@@ -56,8 +64,15 @@ impl Rooms {
         let sent = sent.bind(user).fetch_all(pool).await?.into_iter().map(|(room, id, data, sent_at)| {
             Ok(Sent { room, message: Message::stored(id, user.into(), data, sent_at)? })
         });
+        let changes =
+            sqlx::query_as("SELECT room, event FROM room_changes WHERE user_id = $1 ORDER BY room, position");
+        let changes = changes.bind(user).fetch_all(pool).await?.into_iter().map(|(room, event)| {
+            let damaged = |_| StoreError::Database("a stored room event is not JSON".into());
+            Ok(Logged { room, event: RawValue::from_string(event).map_err(damaged)? })
+        });
         let export = Export {
             memberships: stays.into_iter().map(|(room, cursor)| Stay { room, cursor }).collect(),
+            changes: changes.collect::<Result<_, StoreError>>()?,
             messages: sent.collect::<Result<_, StoreError>>()?,
         };
         Ok(to_raw_value(&export).expect("strings, numbers and JSON always serialise"))

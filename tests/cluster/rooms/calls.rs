@@ -307,6 +307,9 @@ async fn users_are_exported_and_erased(world: &World) {
     let export = api(world, "users.export", user.clone()).await["rooms"].take();
     assert_eq!(export["memberships"], json!([{"room": "now", "cursor": 2}]));
     assert_eq!(each(&export["messages"], "data"), json!(["secret", "older secret"]));
+    let added = json!({"room": "now", "event": {"type": "added", "user": "leaver", "cursor": 0}});
+    let removed = json!({"room": "once", "event": {"type": "removed", "user": "leaver"}});
+    assert_eq!(export["changes"], json!([added, removed]));
 
     call(&mut leaver, "room.enter", json!({"room": "now"})).await;
     let state = world.state.as_ref().unwrap();
@@ -316,7 +319,8 @@ async fn users_are_exported_and_erased(world: &World) {
     eventually_eq("the session to end", 0, viewed).await;
     assert_eq!(leaver.push_on("room:now", "unsubscribe").await["code"], 2000);
     while entry(&mut a, "now").await["type"] != "reload" {}
-    assert_eq!(api(world, "users.export", user).await["rooms"], json!({"memberships": [], "messages": []}));
+    let nothing = json!({"memberships": [], "changes": [], "messages": []});
+    assert_eq!(api(world, "users.export", user).await["rooms"], nothing);
     let mut device = Client::user(world, 1, "a").await;
     for room in ["now", "once"] {
         let replay =
