@@ -5,6 +5,7 @@ pub mod backend;
 pub mod channel_presence;
 mod client_http;
 pub mod history;
+mod json;
 pub mod nearby;
 pub mod presence;
 pub mod recovery;

@@ -4,17 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 
 use super::Shared;
 use super::consent::Choices;
-use super::feeds::json;
 use super::record::{Audience, Record};
 use super::report::{RawReport, Report};
 use super::worker::Worker;
+use crate::features::json::{json, parse};
 use crate::features::users::UserId;
 use crate::gateway::{Answer, Client, Hub};
 use crate::protocol::{Error, ErrorCode};
@@ -73,18 +72,6 @@ pub struct Replies(Bytes);
 impl Replies {
     pub fn new(choices: &Choices) -> Self {
         Self(sharing(choices, Some(true)))
-    }
-}
-
-/// Reads a call's or a subscription's data. None at all is an empty object.
-pub fn parse<T: DeserializeOwned>(data: &[u8]) -> Result<T, Error> {
-    match data.trim_ascii() {
-        b"" | b"null" => parse(b"{}"),
-        // serde would take an array for the fields in order, and GeoJSON puts longitude first.
-        data @ [b'{', ..] => {
-            serde_json::from_slice(data).map_err(|error| ErrorCode::BadRequest.because(error))
-        }
-        _ => Err(ErrorCode::BadRequest.because("data must be a JSON object")),
     }
 }
 

@@ -4,7 +4,6 @@
 
 use std::cmp::Reverse;
 
-use bytes::Bytes;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -13,6 +12,7 @@ use super::record::{Fix, Record, subject};
 use super::repair::Link;
 use super::view::{Change, Kind};
 use super::worker::{Slots, ViewKey, Worker};
+use crate::features::json::json;
 use crate::gateway::{Hub, TopicId};
 use crate::store::now_ms;
 
@@ -67,10 +67,6 @@ impl<'a> Location<'a> {
 #[serde(tag = "type", rename = "gone")]
 struct Gone<'a> {
     user: &'a str,
-}
-
-pub fn json(value: &impl Serialize) -> Bytes {
-    serde_json::to_vec(value).expect("strings and numbers always serialise").into()
 }
 
 /// The user or cell of an open feed.

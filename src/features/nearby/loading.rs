@@ -14,11 +14,12 @@ use tokio::time::timeout;
 
 use super::Shared;
 use super::consent::Circle;
-use super::feeds::{Location, Person, json, name};
+use super::feeds::{Location, Person, name};
 use super::record::{Consent, Record, location_channel};
 use super::repair::Link;
 use super::view::Kind;
 use super::worker::{ViewKey, Worker, on_worker};
+use crate::features::json::json;
 use crate::gateway::{Feature, Hub, Remote, TopicId};
 use crate::protocol::SubscribeResult;
 use crate::store::StoreError;

@@ -22,7 +22,7 @@ pub struct Report {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, expecting = "an object with lat and lon")]
+#[serde(default)]
 pub struct RawReport {
     lat: Value,
     lon: Value,

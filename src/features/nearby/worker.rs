@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use serde::Deserialize;
 use tokio::sync::oneshot;
 
+use super::Shared;
 use super::feeds::Person;
 use super::members::Members;
 use super::meters::Meters;
@@ -17,8 +18,8 @@ use super::record::Signal;
 use super::repair::Chores;
 use super::strangers::Cell;
 use super::view::{Kind, List};
-use super::{Shared, calls};
 use crate::auth::Namespace;
+use crate::features::json::parse;
 use crate::gateway::{Answer, Claim, Client, ConnectionId, Feature, Hub, Pending, Remote, TopicId};
 use crate::protocol::{Error, ErrorCode};
 use crate::router::Event;
@@ -103,7 +104,6 @@ impl Views {
 }
 
 #[derive(Deserialize)]
-#[serde(expecting = "an object such as {\"radius_m\": 1000}")]
 struct Options {
     radius_m: Option<f64>,
 }
@@ -126,7 +126,7 @@ impl Worker {
 
     fn radius_m(&self, data: &[u8]) -> Result<u32, Error> {
         let settings = &self.shared.settings;
-        let radius = calls::parse::<Options>(data)?.radius_m.unwrap_or(settings.radius_m.into());
+        let radius = parse::<Options>(data)?.radius_m.unwrap_or(settings.radius_m.into());
         if radius < 1.0 {
             return Err(ErrorCode::BadRequest.because("radius_m must be at least 1"));
         }

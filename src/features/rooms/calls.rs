@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -12,6 +11,7 @@ use super::event::RoomId;
 use super::queries::{ListRequest, stored_id};
 use super::{Rooms, no_such_room, not_a_member};
 use crate::api::Methods;
+use crate::features::json::{json, parse};
 use crate::features::users::UserId;
 use crate::gateway::Answer;
 use crate::protocol::{Empty, Error, ErrorCode, json_payload};
@@ -65,16 +65,8 @@ struct Sent {
     id: i64,
 }
 
-pub fn parse<T: DeserializeOwned>(data: &[u8]) -> Result<T, Error> {
-    let data = if data.is_empty() || data == b"null" { b"{}" } else { data };
-    serde_json::from_slice(data).map_err(|error| ErrorCode::BadRequest.because(error))
-}
-
 pub fn answer<T: Serialize>(call: impl Future<Output = Result<T, Error>> + Send + 'static) -> Answer<Bytes> {
-    Answer::later(async {
-        let result = call.await?;
-        Ok(serde_json::to_vec(&result).expect("strings, numbers and JSON always serialise").into())
-    })
+    Answer::later(async { Ok(json(&call.await?)) })
 }
 
 impl Rooms {
@@ -148,7 +140,10 @@ impl Rooms {
         self.0.gateway.check_payload_size(data.get().as_bytes())?;
         let checked = json_payload(Bytes::copy_from_slice(data.get().as_bytes()))?;
         // The check changes a payload only by taking out its line breaks.
-        let data = if checked.len() == data.get().len() { data } else { parse(&checked)? };
+        let data = match checked.len() == data.get().len() {
+            true => data,
+            false => serde_json::from_slice(&checked).map_err(|error| ErrorCode::BadRequest.because(error))?,
+        };
         let key = key.filter(|key| !key.is_empty());
         if key.as_ref().is_some_and(|key| key.len() > MAX_KEY_LEN) {
             return Err(ErrorCode::BadRequest

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::features::json;
 use crate::protocol::Publication;
 use crate::store::StoreError;
 
@@ -21,16 +22,8 @@ impl TryFrom<serde_json::Value> for RoomId {
     type Error = String;
 
     fn try_from(value: serde_json::Value) -> Result<Self, String> {
-        let id = match value {
-            serde_json::Value::String(id) => id,
-            serde_json::Value::Number(number) if !number.is_f64() => number.to_string(),
-            _ => return Err("a room ID must be a string or an integer".into()),
-        };
-        if id.is_empty() {
-            Err("a room ID is empty".into())
-        } else if id.len() > MAX_ROOM_LEN {
-            Err(format!("a room ID is longer than the limit of {MAX_ROOM_LEN} bytes"))
-        } else if !id.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        let id = json::id(value, "room", MAX_ROOM_LEN)?;
+        if !id.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
             Err("a room ID is part of a channel name, and must be printable ASCII".into())
         } else {
             Ok(Self(id))
@@ -129,7 +122,7 @@ pub struct Hint {
 
 impl Hint {
     pub fn encode(&self) -> Bytes {
-        serde_json::to_vec(self).expect("a string always serialises").into()
+        json::json(self)
     }
 
     pub fn of(message: &crate::router::Message) -> Option<Self> {

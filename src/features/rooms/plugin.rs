@@ -7,11 +7,12 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::Rooms;
-use super::calls::{InRoom, answer, parse};
+use super::calls::{InRoom, answer};
 use super::event::room_of;
 use super::seats::Place;
 use super::viewers::Viewing;
 use crate::auth::Namespace;
+use crate::features::json::parse;
 use crate::gateway::{Answer, Claim, Client, ConnectionId, Feature, Hub, Pending};
 use crate::protocol::{Empty, Error, ErrorCode};
 

@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use super::{Edit, Users};
 use crate::api::Methods;
 use crate::auth::MAX_USER_LEN;
+use crate::features::json;
 use crate::protocol::{Error, ErrorCode, json_payload};
 
 const MAX_FRIENDS: usize = 50_000;
@@ -23,20 +24,8 @@ impl TryFrom<serde_json::Value> for UserId {
     type Error = String;
 
     fn try_from(value: serde_json::Value) -> Result<Self, String> {
-        let id = match value {
-            serde_json::Value::String(id) => id,
-            serde_json::Value::Number(number) if !number.is_f64() => number.to_string(),
-            _ => return Err("a user ID must be a string or an integer".into()),
-        };
-        if id.is_empty() {
-            Err("a user ID is empty".into())
-        } else if id.len() > MAX_USER_LEN {
-            Err(format!("a user ID is longer than the limit of {MAX_USER_LEN} bytes"))
-        } else if id.contains('\0') {
-            Err("a user ID contains a NUL character".into())
-        } else {
-            Ok(Self(id))
-        }
+        let id = json::id(value, "user", MAX_USER_LEN)?;
+        if id.contains('\0') { Err("a user ID contains a NUL character".into()) } else { Ok(Self(id)) }
     }
 }
 
