@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use sqlx::{AnyPool, AssertSqlSafe};
+use sqlx::AnyPool;
 
 use super::record::{Audience, Consent};
 use super::view::Kind;
@@ -15,7 +15,6 @@ static SQLITE: Schema =
     Schema { feature: "nearby", steps: &[concat!(include_str!("schema-1.sql"), "WITHOUT ROWID")] };
 
 const HIDERS: &str = "SELECT user_id FROM nearby_hidden WHERE viewer_id = $1";
-const USERS_PER_QUERY: usize = 500;
 
 /// A user's own choices, as they were at `version` or later.
 #[derive(Clone, Debug, Default)]
@@ -66,10 +65,6 @@ impl Consents {
         self.tables.write().await
     }
 
-    pub async fn version(&self, user: &str) -> Result<i64, StoreError> {
-        Ok(self.users.versions(&[user]).await?.remove(user).unwrap_or(0))
-    }
-
     pub async fn choices(&self, user: &str) -> Result<Choices, StoreError> {
         let (version, consent) = self.versions_and_consents(&[user]).await?.remove(user).unwrap_or_default();
         let hidden = sqlx::query_scalar("SELECT viewer_id FROM nearby_hidden WHERE user_id = $1").bind(user);
@@ -83,7 +78,7 @@ impl Consents {
             Kind::Friends => {
                 self.users.friends(viewer).await.map(|found| (found.version, Some(found.users)))?
             }
-            Kind::Strangers => (self.version(viewer).await?, None),
+            Kind::Strangers => (self.users.version(viewer).await?, None),
         };
         let hiders = sqlx::query_scalar(HIDERS).bind(viewer);
         let hidden_by: Vec<String> = hiders.fetch_all(self.read().await?).await?;
@@ -106,20 +101,13 @@ impl Consents {
         &self,
         users: &[U],
     ) -> Result<HashMap<String, (i64, Consent)>, StoreError> {
-        let mut found = HashMap::with_capacity(users.len());
-        for users in users.chunks(USERS_PER_QUERY) {
-            let query = sqlx::query_as(AssertSqlSafe(format!(
-                "SELECT id, version, COALESCE(consent, 0), COALESCE(audience, 0)
-                 FROM users LEFT JOIN nearby_sharing ON user_id = id WHERE id IN {}",
-                self.users.parameters(1, users.len())
-            )));
-            let query = users.iter().fold(query, |query, user| query.bind(user.as_ref()));
-            let rows: Vec<(String, i64, i64, i64)> = query.fetch_all(self.read().await?).await?;
-            found.extend(rows.into_iter().map(|(user, version, consent, audience)| {
-                (user, (version, Consent { version: consent, audience: Audience::from_number(audience) }))
-            }));
-        }
-        Ok(found)
+        let sql = "SELECT id, version, COALESCE(consent, 0), COALESCE(audience, 0)
+            FROM users LEFT JOIN nearby_sharing ON user_id = id WHERE id IN";
+        let rows: Vec<(String, i64, i64, i64)> = self.users.select(self.read().await?, sql, users).await?;
+        let found = rows.into_iter().map(|(user, version, consent, audience)| {
+            (user, (version, Consent { version: consent, audience: Audience::from_number(audience) }))
+        });
+        Ok(found.collect())
     }
 
     /// Apps repeat their choice on every connection, so that costs no write.

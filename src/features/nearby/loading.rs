@@ -79,7 +79,7 @@ impl Load {
             let (cached, consents, current) = tokio::join!(
                 shared.cache.read(&names),
                 shared.consents.current(&names),
-                shared.consents.version(user)
+                shared.users.version(user)
             );
             let (cached, consents) = (cached.unwrap_or_else(|_| vec![None; names.len()]), consents?);
             // A revocation from before the feeds were live is in the database only.

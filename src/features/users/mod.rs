@@ -1,7 +1,7 @@
 //! Users' profiles and friendships, and the export and erasure of everything held on a user.
 //!
 //! Each change raises the version of every user it touches, and then sends each a [`Notice`]. A notice can
-//! be lost, so whoever caches a user also compares [`Users::versions`] after a gap and on a timer.
+//! be lost, so whoever caches a user also asks [`Users::changed_since`] after a gap and on a timer.
 
 mod api;
 mod friends;
@@ -13,7 +13,8 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 use serde_json::value::{RawValue, to_raw_value};
-use sqlx::AssertSqlSafe;
+use sqlx::any::AnyRow;
+use sqlx::{AnyPool, AssertSqlSafe, FromRow};
 
 pub use self::api::UserId;
 pub use self::friends::{Edit, Friends};
@@ -25,6 +26,8 @@ static SCHEMA: Schema = Schema { feature: "users", steps: &[include_str!("schema
 
 /// SQLite looks each `$N` up by name, so a statement costs the square of its parameters.
 const USERS_PER_QUERY: usize = 200;
+/// The same with [`Users::parameters`], which has no such cost.
+const USERS_PER_SELECT: usize = 500;
 
 /// A feature that keeps data on users. Add it with [`Users::add_part`].
 pub trait UserData: Send + Sync {
@@ -80,16 +83,19 @@ impl Users {
 
     /// The profiles, as JSON text, of those who have one.
     pub async fn profiles<U: AsRef<str>>(&self, users: &[U]) -> Result<HashMap<String, String>, StoreError> {
-        self.select("SELECT id, profile FROM users WHERE profile IS NOT NULL AND id IN", users).await
+        let sql = "SELECT id, profile FROM users WHERE profile IS NOT NULL AND id IN";
+        let rows: Vec<(String, String)> = self.select(self.tables.read().await?, sql, users).await?;
+        Ok(rows.into_iter().collect())
     }
 
-    /// Unknown and erased users are left out; their version is 0.
-    pub async fn versions<U: AsRef<str>>(&self, users: &[U]) -> Result<HashMap<String, i64>, StoreError> {
-        self.select("SELECT id, version FROM users WHERE id IN", users).await
+    /// 0 for a user who is unknown or erased.
+    pub async fn version(&self, user: &str) -> Result<i64, StoreError> {
+        let query = sqlx::query_scalar("SELECT version FROM users WHERE id = $1").bind(user);
+        Ok(query.fetch_optional(self.tables.read().await?).await?.unwrap_or(0))
     }
 
-    /// Those whose version is not the one held. Unlike [`Users::versions`] it seldom returns a row, and on
-    /// SQLite each row costs a switch between threads.
+    /// Those whose version is not the one held. The query compares them, because on SQLite each row that it
+    /// returns costs a switch between threads.
     pub async fn changed_since<U: AsRef<str>>(
         &self,
         held: &[(U, i64)],
@@ -193,17 +199,22 @@ impl Users {
         self.edit(user, &Edit::Erase).await
     }
 
-    async fn select<U: AsRef<str>, T>(&self, sql: &str, users: &[U]) -> Result<HashMap<String, T>, StoreError>
+    /// The rows of a query that ends in `IN`, for any number of users.
+    pub async fn select<U: AsRef<str>, T>(
+        &self,
+        pool: &AnyPool,
+        sql: &str,
+        users: &[U],
+    ) -> Result<Vec<T>, StoreError>
     where
-        T: for<'r> sqlx::Decode<'r, sqlx::Any> + sqlx::Type<sqlx::Any> + Send + Unpin,
+        T: for<'r> FromRow<'r, AnyRow> + Send + Unpin,
     {
-        let mut found = HashMap::new();
-        for users in users.chunks(USERS_PER_QUERY) {
+        let mut rows = Vec::new();
+        for users in users.chunks(USERS_PER_SELECT) {
             let query = sqlx::query_as(AssertSqlSafe(format!("{sql} {}", self.parameters(1, users.len()))));
             let query = users.iter().fold(query, |query, user| query.bind(user.as_ref()));
-            let rows: Vec<(String, T)> = query.fetch_all(self.tables.read().await?).await?;
-            found.extend(rows);
+            rows.extend(query.fetch_all(pool).await?);
         }
-        Ok(found)
+        Ok(rows)
     }
 }
