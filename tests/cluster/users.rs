@@ -28,13 +28,13 @@ async fn edits_are_mutual_announced_and_erasable(cluster: &mut Cluster) {
     assert_eq!(friends(cluster, "alice").await, json!([odd, "7", "bob"]));
     assert_eq!(friends(cluster, odd).await, json!(["alice"]));
     let added = notice().await;
-    assert_eq!(added.added, ["alice"]);
+    assert!(added.user == "bob" && added.removed.is_empty(), "{added:?}");
 
     api(cluster, "friends.set", json!({"user": "alice", "friends": ["7", "carol", "carol"]})).await;
     assert_eq!(friends(cluster, "alice").await, json!(["7", "carol"]));
     assert_eq!(friends(cluster, "bob").await, json!([]));
     let removed = notice().await;
-    assert!(removed.follows(added.version) && removed.removed == ["alice"], "{removed:?}");
+    assert!(removed.version == added.version + 1 && removed.removed == ["alice"], "{removed:?}");
     api(cluster, "friends.remove", json!({"user": "carol", "friend": "alice"})).await;
     assert_eq!(friends(cluster, "alice").await, json!(["7"]));
 
@@ -51,14 +51,9 @@ async fn edits_are_mutual_announced_and_erasable(cluster: &mut Cluster) {
     // An erasure ends the friendships first, and then withdraws the user's consent to be seen nearby.
     let [unfriended, withdrawn, erased] = [notice().await, notice().await, notice().await];
     assert_eq!(unfriended.removed, many);
-    assert!(
-        set.follows(removed.version)
-            && profile.follows(set.version)
-            && profile.profile
-            && unfriended.follows(profile.version)
-            && withdrawn.follows(unfriended.version)
-            && erased.is_erasure()
-    );
+    let steps = [set, profile, unfriended, withdrawn].map(|notice| notice.version - removed.version);
+    assert_eq!(steps, [1, 2, 3, 4]);
+    assert!(erased.is_erasure());
 }
 
 async fn racing_edits_leave_every_friendship_mutual(cluster: &Cluster) {

@@ -124,14 +124,11 @@ impl Plan {
     /// Fills in how the edit of `user` looks from the side of the notice's own user.
     fn describe(&self, notice: &mut Notice, user: &str, erases: bool) {
         if notice.user == user {
-            notice.added.extend(self.added.iter().cloned());
             notice.removed.extend(self.removed.iter().cloned());
             if erases {
                 notice.version = 0;
             }
-        } else if self.added.contains(&notice.user) {
-            notice.added.push(user.into());
-        } else {
+        } else if self.removed.contains(&notice.user) {
             notice.removed.push(user.into());
         }
     }

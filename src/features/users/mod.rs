@@ -117,14 +117,13 @@ impl Users {
 
     pub async fn set_profile(&self, user: &str, profile: Option<&str>) -> Result<(), StoreError> {
         let mut transaction = self.tables.write().await?;
-        let mut notices = Self::touch(&mut transaction, &[user]).await?;
+        let notices = Self::touch(&mut transaction, &[user]).await?;
         sqlx::query("UPDATE users SET profile = $2 WHERE id = $1")
             .bind(user)
             .bind(profile)
             .execute(&mut *transaction)
             .await?;
         transaction.commit().await?;
-        notices.iter_mut().for_each(|notice| notice.profile = true);
         self.announce(&notices);
         Ok(())
     }

@@ -7,29 +7,21 @@ pub fn notice_channel(user: &str) -> String {
     format!("~user:{user}")
 }
 
-/// One change to one user, as JSON. Notices from different nodes can cross or be lost, so apply one only
-/// if it [follows](Notice::follows) the version you hold, and otherwise load the user again.
+/// One change to one user, as JSON. Notices from different nodes can cross or be lost, so load the user again
+/// on each.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Notice {
     pub user: String,
     /// 0 if the user was erased.
     pub version: i64,
-    /// New friends.
-    pub added: Vec<String>,
-    /// Former friends.
+    /// Former friends, whose access can end before the user is loaded.
     pub removed: Vec<String>,
-    /// The profile changed.
-    pub profile: bool,
 }
 
 impl Notice {
     pub fn decode(data: &[u8]) -> Option<Self> {
         serde_json::from_slice(data).ok()
-    }
-
-    pub fn follows(&self, held_version: i64) -> bool {
-        self.version == held_version + 1
     }
 
     pub fn is_erasure(&self) -> bool {
