@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use serde::Deserialize;
+use tokio::sync::oneshot;
 
 use super::Presence;
 use super::answer::Query;
@@ -18,6 +20,8 @@ pub struct Plugin {
     presence: Presence,
     /// By connection index.
     sessions: Vec<Option<Session>>,
+    /// The end of each connection's last `presence.hide`. The next waits for it, so that the last choice holds.
+    last_hides: HashMap<ConnectionId, oneshot::Receiver<()>>,
     pub view: View,
 }
 
@@ -28,7 +32,8 @@ struct Hide {
 
 impl Plugin {
     pub fn new(presence: Presence) -> Self {
-        Self { view: View::new(presence.clone()), presence, sessions: Vec::new() }
+        let view = View::new(presence.clone());
+        Self { presence, sessions: Vec::new(), last_hides: HashMap::default(), view }
     }
 }
 
@@ -58,23 +63,27 @@ impl Feature for Plugin {
         method: &str,
         data: &Bytes,
     ) -> Option<Answer<Bytes>> {
-        let hides = match method {
-            "presence.get" => false,
-            "presence.hide" => true,
-            _ => return None,
-        };
+        if !matches!(method, "presence.get" | "presence.hide") {
+            return None;
+        }
         if client.user.is_empty() {
             return Some(Answer::Now(Err(
                 ErrorCode::PermissionDenied.because("anonymous users have no status")
             )));
         }
         let (presence, client, data) = (self.presence.clone(), client.clone(), data.clone());
+        if method == "presence.get" {
+            return Some(Answer::later(async move { get(&presence, &client.user, &data).await }));
+        }
+        let (done, ended) = oneshot::channel();
+        let before = self.last_hides.insert(client.connection, ended);
         Some(Answer::later(async move {
-            if hides {
-                hide(&presence, &client.user, &data).await
-            } else {
-                get(&presence, &client.user, &data).await
+            if let Some(before) = before {
+                _ = before.await;
             }
+            let answer = hide(&presence, &client.user, &data).await;
+            _ = done.send(());
+            answer
         }))
     }
 
@@ -89,6 +98,7 @@ impl Feature for Plugin {
     fn disconnected(&mut self, _: &mut Hub, client: &Arc<Client>) {
         if !client.user.is_empty() {
             self.sessions[client.connection.index()] = None;
+            self.last_hides.remove(&client.connection);
         }
     }
 

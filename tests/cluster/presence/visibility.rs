@@ -78,7 +78,12 @@ async fn only_friends_and_room_mates_see(cluster: &Cluster, backend: &Backend, d
     polls_as(cluster, 1, "alice", "stranger", false).await;
 
     let export = async || api(cluster, "users.export", json!({"user": "friend"})).await["presence"].take();
-    friend.rpc("presence.hide", json!({"hidden": true})).await.unwrap();
+    // Of choices that are sent together, the last holds.
+    let choice = |id, hidden| json!({"id": id, "rpc": {"method": "presence.hide", "data": {"hidden": hidden}}});
+    friend.send_all(&Vec::from_iter((100..=120).map(|id| choice(id, id == 120)))).await;
+    for id in 100..=120 {
+        assert!(friend.reply(id).await["error"].is_null());
+    }
     let before = export().await;
     assert!(before["online"] == true && before["hidden"] == true && before["last_seen"].is_i64(), "{before}");
     api(cluster, "users.erase", json!({"user": "friend"})).await;
