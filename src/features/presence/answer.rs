@@ -15,15 +15,6 @@ pub struct Query {
 }
 
 impl Query {
-    /// Nothing at all asks about nobody.
-    pub fn parse(json: &[u8]) -> Result<Self, Error> {
-        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json).trim_ascii();
-        if json.is_empty() {
-            return Ok(Self::default());
-        }
-        serde_json::from_slice(json).map_err(|error| ErrorCode::BadRequest.because(error))
-    }
-
     /// Each user once, in byte order.
     pub fn users(self, limit: usize) -> Result<Vec<String>, Error> {
         let mut users: Vec<_> = self.users.into_iter().map(|user| user.0).collect();

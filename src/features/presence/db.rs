@@ -2,11 +2,10 @@
 //!
 //! A trigger writes the log in the transaction of the change itself, so unlike a notice it cannot be lost.
 
-use sqlx::any::AnyRow;
-use sqlx::{AnyPool, AssertSqlSafe, FromRow};
+use sqlx::AnyPool;
 
 use crate::features::users::Users;
-use crate::store::{Database, Schema, StoreError, Tables, Transaction, now_ms, placeholders};
+use crate::store::{Database, Schema, StoreError, Tables, Transaction, now_ms};
 
 const TABLES: &str = include_str!("schema-1.sql");
 static SQLITE: Schema = Schema { feature: "presence", steps: &[TABLES, include_str!("schema-2.sqlite.sql")] };
@@ -17,8 +16,6 @@ static POSTGRES: Schema =
 pub const UNNUMBERED: i64 = i64::MAX;
 /// Far longer than a cache is trusted without reading the log.
 const LOG_KEPT_MS: i64 = 60_000;
-/// SQLite looks each `$N` up by name, so a statement costs the square of its parameters.
-const USERS_PER_QUERY: usize = 200;
 
 pub struct Db {
     tables: Tables,
@@ -33,12 +30,14 @@ impl Db {
 
     /// Those of `users` who hide.
     pub async fn hidden(&self, users: &[&str]) -> Result<Vec<(String,)>, StoreError> {
-        self.select("SELECT user_id FROM presence_hidden WHERE user_id IN", users).await
+        let sql = "SELECT user_id FROM presence_hidden WHERE user_id IN";
+        self.users.select(self.read().await?, sql, users).await
     }
 
     /// Each of `users` with each of their friends.
     pub async fn friendships(&self, users: &[&str]) -> Result<Vec<(String, String)>, StoreError> {
-        self.select("SELECT user_id, friend_id FROM friendships WHERE user_id IN", users).await
+        let sql = "SELECT user_id, friend_id FROM friendships WHERE user_id IN";
+        self.users.select(self.read().await?, sql, users).await
     }
 
     pub async fn set_hidden(&self, user: &str, hidden: bool) -> Result<(), StoreError> {
@@ -76,19 +75,6 @@ impl Db {
             transaction.commit().await?;
         }
         Ok(())
-    }
-
-    async fn select<T>(&self, sql: &str, users: &[&str]) -> Result<Vec<T>, StoreError>
-    where
-        T: for<'r> FromRow<'r, AnyRow> + Send + Unpin,
-    {
-        let mut rows = Vec::new();
-        for users in users.chunks(USERS_PER_QUERY) {
-            let query = sqlx::query_as(AssertSqlSafe(format!("{sql} {}", placeholders(1, 1, users.len()))));
-            let query = users.iter().fold(query, |query, user| query.bind(*user));
-            rows.extend(query.fetch_all(self.read().await?).await?);
-        }
-        Ok(rows)
     }
 
     async fn read(&self) -> Result<&AnyPool, StoreError> {

@@ -13,6 +13,7 @@ use super::answer::Query;
 use crate::api::Methods;
 use crate::auth::{MAX_USER_LEN, Verifier};
 use crate::features::client_http::Refusal;
+use crate::features::json::parse;
 use crate::protocol::{Empty, ErrorCode};
 
 /// Room for an ID's quotes, comma and indentation.
@@ -44,7 +45,7 @@ async fn poll(
         let cause = format!("the body is cut short, or larger than the limit of {max_bytes} bytes");
         Refusal(StatusCode::PAYLOAD_TOO_LARGE, ErrorCode::LimitExceeded.because(cause))
     })?;
-    let users = Query::parse(&body).and_then(|query| query.users(max_users));
+    let users = parse::<Query>(&body).and_then(|query| query.users(max_users));
     let users = users.map_err(|error| Refusal(StatusCode::BAD_REQUEST, error))?;
     presence.0.meters.polls.increment(1);
     presence.0.roster.heartbeat(&viewer);

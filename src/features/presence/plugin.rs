@@ -11,6 +11,7 @@ use super::Presence;
 use super::answer::Query;
 use super::view::View;
 use crate::auth::Namespace;
+use crate::features::json::parse;
 use crate::features::sessions::Session;
 use crate::gateway::{Answer, Claim, Client, ConnectionId, Feature, Hub, Pending, TopicId};
 use crate::protocol::{Error, ErrorCode};
@@ -108,14 +109,13 @@ impl Feature for Plugin {
 }
 
 async fn get(presence: &Presence, user: &str, data: &[u8]) -> Result<Bytes, Error> {
-    let users = Query::parse(data)?.users(presence.0.settings.max_users)?;
+    let users = parse::<Query>(data)?.users(presence.0.settings.max_users)?;
     presence.0.meters.rpcs.increment(1);
     Ok(presence.ask(user, &users).await.encode())
 }
 
 async fn hide(presence: &Presence, user: &str, data: &[u8]) -> Result<Bytes, Error> {
-    let Hide { hidden } =
-        serde_json::from_slice(data).map_err(|error| ErrorCode::BadRequest.because(error))?;
+    let Hide { hidden } = parse(data)?;
     presence.0.visibility.db.set_hidden(user, hidden).await?;
     Ok(Bytes::from_static(b"{}"))
 }

@@ -16,6 +16,7 @@ use super::answer::{Query, Statuses};
 use super::meters::Degraded;
 use super::plugin::Plugin;
 use super::roster::{self, Status};
+use crate::features::json::parse;
 use crate::gateway::{Client, ConnectionId, Hub, Pending, TopicId};
 use crate::protocol::SubscribeResult;
 
@@ -80,7 +81,7 @@ impl View {
 
     pub fn subscribe(&mut self, hub: &mut Hub, pending: Pending) {
         let inner = &self.presence.0;
-        let users = match Query::parse(&pending.request.data).and_then(|q| q.users(inner.settings.max_users))
+        let users = match parse::<Query>(&pending.request.data).and_then(|q| q.users(inner.settings.max_users))
         {
             Ok(users) => users,
             Err(error) => return pending.refuse(error),
