@@ -15,7 +15,6 @@ use tokio::sync::{Semaphore, mpsc};
 
 use self::delivery::{Courier, Queued};
 use crate::cluster::Secret;
-use crate::store::now_ms;
 
 const QUEUE_BYTES: u32 = 16 << 20;
 
@@ -136,12 +135,7 @@ impl Webhook {
         self.queue.is_some()
     }
 
-    /// Queues `{"type", "time", ...fields}`. `fields` must serialise as an object.
-    pub fn send(&self, fields: &impl Serialize) {
-        self.send_at(now_ms(), fields);
-    }
-
-    /// For an event with a time of its own, in Unix milliseconds.
+    /// Queues `{"type", "time", ...fields}`. `time` is Unix milliseconds, and `fields` serialises as an object.
     pub fn send_at(&self, time: i64, fields: &impl Serialize) {
         #[derive(Serialize)]
         struct Event<'a, T> {

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::{join_all, try_join, try_join_all};
+use futures_util::future::{join_all, try_join};
 use tokio::sync::{mpsc, oneshot};
 
 use self::partition::{Order, Partition};
@@ -176,18 +176,6 @@ impl Sessions {
     pub async fn count(&self, group: &str) -> Result<(u32, u32), StoreError> {
         let length = |kind| self.0.redis.run(self.command("HLEN", kind, group));
         try_join(length("group"), length("users")).await
-    }
-
-    /// Whether each group has anybody in it, in one round trip.
-    pub async fn occupied<G: AsRef<str>>(&self, groups: &[G]) -> Result<Vec<bool>, StoreError> {
-        let exists = |group: &G| self.0.redis.run(self.command("EXISTS", "users", group.as_ref()));
-        try_join_all(groups.iter().map(exists)).await
-    }
-
-    /// A key that exists while the group has anybody in it, for a feature's own scripts. It is a hash
-    /// from user to number of sessions, and its slot is that of the group's partition.
-    pub fn users_key(&self, group: &str) -> String {
-        self.key("users", group)
     }
 
     /// The number that the [`Rules`] keep at `key(kind, group)`, for each group, in one round trip.

@@ -50,7 +50,7 @@ async fn first_joins_and_last_leaves_are_reported_once_across_nodes() {
     assert_eq!(one.count(group).await.unwrap(), (3, 2));
     assert_eq!(one.users(group).await.unwrap()[alice], 2);
     assert!(one.members(group).await.unwrap().contains(&member(alice)));
-    assert_eq!(one.occupied(&[group, "other"]).await.unwrap(), [true, false]);
+    assert_eq!(one.count("other").await.unwrap(), (0, 0));
     for (session, node) in held.into_iter().zip([&one, &two, &two]) {
         drop(session);
         node.settled(group).await;

@@ -87,7 +87,7 @@ async fn a_failing_backend_gets_everything_in_order_once_it_is_well() {
     webhooks.check_events().unwrap();
     for number in 0..5000 {
         wanted.send_at(7, &json!({"number": number}));
-        unwanted.send(&json!({}));
+        unwanted.send_at(0, &json!({}));
     }
     eventually("a retry", async || backend.requests.lock().len() >= 2).await;
     backend.answer.send_replace(Some(200));
@@ -107,7 +107,7 @@ async fn a_hung_backend_fills_a_bounded_queue_and_every_loss_is_counted() {
     backend.answer.send_replace(None);
     let (webhooks, metrics) = backend.sender(WebhookSettings { timeout: PATIENCE, ..Default::default() });
     let (event, fields) = (webhooks.event("big"), json!({"text": "x".repeat(500_000)}));
-    (0..40).for_each(|_| event.send(&fields));
+    (0..40).for_each(|_| event.send_at(0, &fields));
     assert_eq!(dropped(&metrics, "queue_full"), 7);
     backend.answer.send_replace(Some(200));
     webhooks.close(PATIENCE).await;
@@ -120,7 +120,7 @@ async fn a_batch_that_keeps_failing_is_given_up_and_the_next_goes_out() {
     backend.answer.send_replace(Some(404));
     let retry_for = Duration::from_millis(300);
     let (webhooks, metrics) = backend.sender(WebhookSettings { retry_for, ..Default::default() });
-    webhooks.event("lost").send(&json!({}));
+    webhooks.event("lost").send_at(0, &json!({}));
     eventually_eq("it to be given up", 1, async || dropped(&metrics, "retries_exhausted")).await;
     backend.answer.send_replace(Some(200));
     webhooks.event("next").send_at(1, &json!({}));
