@@ -30,8 +30,6 @@ const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const HEADS_PER_CHECK: usize = 500;
 /// Live messages beyond this are dropped, and then found in the log.
 const QUEUE_BYTES: usize = 64 << 20;
-/// The bit in a subscribe's `flag` with which an SDK asks for a failed recovery to be an error.
-const FLAG_MUST_RECOVER: i64 = 2;
 
 /// Serves the subscriptions of one kind of log.
 #[derive(Clone)]
@@ -366,7 +364,7 @@ fn admit(pending: Pending, hold: Hold, position: &Position, replay: Option<Vec<I
         meters.recovered.increment(1);
     } else if request.recover {
         meters.unrecovered.increment(1);
-        if request.flag & FLAG_MUST_RECOVER != 0 {
+        if request.rejects_unrecovered() {
             return pending.refuse(ErrorCode::UnrecoverablePosition);
         }
     }
