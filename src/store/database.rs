@@ -77,12 +77,12 @@ impl Database {
 
     pub(super) async fn begin(&self) -> Result<Transaction, StoreError> {
         let Some(turns) = &self.0.turns else {
-            return Ok(Transaction { inner: self.0.writers.begin().await?, _turn: None });
+            return Ok(Transaction { inner: self.0.writers.begin().await?, turn: None });
         };
         let waited = tokio::time::timeout(ACQUIRE_TIMEOUT, turns.wait()).await;
         let turn = waited.map_err(|_| sqlx::Error::PoolTimedOut)?.map_err(sqlx::Error::Io)?;
         // A SQLite transaction that reads and then writes fails at once if another process wrote between.
-        Ok(Transaction { inner: self.0.writers.begin_with("BEGIN IMMEDIATE").await?, _turn: Some(turn) })
+        Ok(Transaction { inner: self.0.writers.begin_with("BEGIN IMMEDIATE").await?, turn: Some(turn) })
     }
 }
 
@@ -95,6 +95,11 @@ pub struct Tables {
 }
 
 impl Tables {
+    /// See [`Transaction::parameters`].
+    pub fn parameters(&self, rows: usize, columns: usize) -> String {
+        parameters(self.database.is_sqlite(), rows, columns)
+    }
+
     /// For queries that only read.
     pub async fn read(&self) -> Result<&AnyPool, StoreError> {
         self.prepare().await?;
@@ -125,10 +130,17 @@ impl Tables {
 /// Rolls back unless committed. Run queries on `&mut *transaction`.
 pub struct Transaction {
     inner: sqlx::Transaction<'static, Any>,
-    _turn: Option<Turn>,
+    /// `None` for PostgreSQL.
+    turn: Option<Turn>,
 }
 
 impl Transaction {
+    /// [`placeholders`] for a query that has no others. SQLite searches for each `$n` by name, on every run,
+    /// which makes a long list quadratic, so it gets `?`.
+    pub fn parameters(&self, rows: usize, columns: usize) -> String {
+        parameters(self.turn.is_some(), rows, columns)
+    }
+
     pub async fn commit(self) -> Result<(), StoreError> {
         Ok(self.inner.commit().await?)
     }
@@ -160,6 +172,13 @@ pub fn placeholders(first: usize, rows: usize, columns: usize) -> String {
         _ = write!(text, "{before}${}", first + index);
     }
     text + ")"
+}
+
+fn parameters(is_sqlite: bool, rows: usize, columns: usize) -> String {
+    match is_sqlite {
+        true => vec![format!("({})", vec!["?"; columns].join(",")); rows].join(","),
+        false => placeholders(1, rows, columns),
+    }
 }
 
 fn pool(url: &str, size: u32, setup: &'static str) -> Result<AnyPool, StoreError> {

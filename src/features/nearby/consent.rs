@@ -44,7 +44,7 @@ impl Circle {
 #[derive(Clone)]
 pub struct Consents {
     tables: Tables,
-    pub users: Users,
+    users: Users,
     pub is_sqlite: bool,
 }
 

@@ -141,7 +141,7 @@ impl History {
              SELECT column1, column2, column3, column4 FROM (VALUES {rows}) AS entries CROSS JOIN nearby_sharing
              WHERE user_id = column1 AND (consent = column5 OR (previous_consent = column5 AND changed_at >= column6))
              {lock} ON CONFLICT DO NOTHING",
-            rows = self.database.users.parameters(entries.len(), 6),
+            rows = transaction.parameters(entries.len(), 6),
             lock = if self.database.is_sqlite { "" } else { "FOR SHARE OF nearby_sharing" },
         )));
         for Entry { user, consent, fix } in entries {

@@ -100,7 +100,7 @@ impl Plan {
 
     async fn write(&self, transaction: &mut Transaction, user: &str) -> Result<(), StoreError> {
         for friends in Vec::from_iter(&self.added).chunks(USERS_PER_QUERY) {
-            let rows = placeholders(1, 2 * friends.len(), 2);
+            let rows = transaction.parameters(2 * friends.len(), 2);
             let mut query = sqlx::query(AssertSqlSafe(format!(
                 "INSERT INTO friendships (user_id, friend_id) VALUES {rows}"
             )));

@@ -20,13 +20,13 @@ pub use self::api::UserId;
 pub use self::friends::{Edit, Friends};
 pub use self::notice::{Notice, notice_channel};
 use crate::router::Router;
-use crate::store::{Database, Schema, StoreError, Tables, Transaction, now_ms, placeholders};
+use crate::store::{Database, Schema, StoreError, Tables, Transaction, now_ms};
 
 static SCHEMA: Schema = Schema { feature: "users", steps: &[include_str!("schema-1.sql")] };
 
 /// SQLite looks each `$N` up by name, so a statement costs the square of its parameters.
 const USERS_PER_QUERY: usize = 200;
-/// The same with [`Users::parameters`], which has no such cost.
+/// The same with [`Tables::parameters`], which has no such cost.
 const USERS_PER_SELECT: usize = 500;
 
 /// A feature that keeps data on users. Add it with [`Users::add_part`].
@@ -48,7 +48,6 @@ pub trait UserData: Send + Sync {
 #[derive(Clone)]
 pub struct Users {
     tables: Tables,
-    is_sqlite: bool,
     router: Router,
     parts: Arc<RwLock<Vec<Arc<dyn UserData>>>>,
 }
@@ -57,7 +56,6 @@ impl Users {
     pub fn new(database: &Database, router: &Router) -> Self {
         Self {
             tables: database.tables(&SCHEMA),
-            is_sqlite: database.is_sqlite(),
             router: router.clone(),
             parts: Arc::default(),
         }
@@ -70,15 +68,6 @@ impl Users {
     /// For features whose queries join `users` or `friendships`, or that call [`Users::touch`].
     pub fn tables(&self) -> &Tables {
         &self.tables
-    }
-
-    /// [`placeholders`] for a query that has no others. SQLite searches for each `$n` by name, on every run,
-    /// which makes a long list quadratic.
-    pub fn parameters(&self, rows: usize, columns: usize) -> String {
-        match self.is_sqlite {
-            true => vec![format!("({})", vec!["?"; columns].join(",")); rows].join(","),
-            false => placeholders(1, rows, columns),
-        }
     }
 
     /// The profiles, as JSON text, of those who have one.
@@ -105,7 +94,7 @@ impl Users {
             let query = sqlx::query_scalar(AssertSqlSafe(format!(
                 "SELECT column1 FROM (VALUES {}) AS held LEFT JOIN users ON id = column1
                  WHERE COALESCE(version, 0) <> column2",
-                self.parameters(held.len(), 2)
+                self.tables.parameters(held.len(), 2)
             )));
             let query =
                 held.iter().fold(query, |query, (user, version)| query.bind(user.as_ref()).bind(version));
@@ -139,7 +128,7 @@ impl Users {
             let mut query = sqlx::query_as(AssertSqlSafe(format!(
                 "INSERT INTO users (id, version) VALUES {}
                  ON CONFLICT (id) DO UPDATE SET version = users.version + 1 RETURNING id, version",
-                placeholders(1, users.len(), 2)
+                transaction.parameters(users.len(), 2)
             )));
             // Starting from the clock, a user who is erased and made again never repeats a version.
             let first_version = now_ms() * 1000;
@@ -210,7 +199,7 @@ impl Users {
     {
         let mut rows = Vec::new();
         for users in users.chunks(USERS_PER_SELECT) {
-            let query = sqlx::query_as(AssertSqlSafe(format!("{sql} {}", self.parameters(1, users.len()))));
+            let query = sqlx::query_as(AssertSqlSafe(format!("{sql} {}", self.tables.parameters(1, users.len()))));
             let query = users.iter().fold(query, |query, user| query.bind(user.as_ref()));
             rows.extend(query.fetch_all(pool).await?);
         }
