@@ -81,11 +81,11 @@ impl View {
 
     pub fn subscribe(&mut self, hub: &mut Hub, pending: Pending) {
         let inner = &self.presence.0;
-        let users = match parse::<Query>(&pending.request.data).and_then(|q| q.users(inner.settings.max_users))
-        {
-            Ok(users) => users,
-            Err(error) => return pending.refuse(error),
-        };
+        let users =
+            match parse::<Query>(&pending.request.data).and_then(|q| q.users(inner.settings.max_users)) {
+                Ok(users) => users,
+                Err(error) => return pending.refuse(error),
+            };
         inner.meters.subscribes.increment(1);
         if users.is_empty() {
             hub.accept(pending, reply(&Statuses::new([])));

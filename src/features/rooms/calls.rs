@@ -142,7 +142,9 @@ impl Rooms {
         // The check changes a payload only by taking out its line breaks.
         let data = match checked.len() == data.get().len() {
             true => data,
-            false => serde_json::from_slice(&checked).map_err(|error| ErrorCode::BadRequest.because(error))?,
+            false => {
+                serde_json::from_slice(&checked).map_err(|error| ErrorCode::BadRequest.because(error))?
+            }
         };
         let key = key.filter(|key| !key.is_empty());
         if key.as_ref().is_some_and(|key| key.len() > MAX_KEY_LEN) {

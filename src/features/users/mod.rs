@@ -54,11 +54,7 @@ pub struct Users {
 
 impl Users {
     pub fn new(database: &Database, router: &Router) -> Self {
-        Self {
-            tables: database.tables(&SCHEMA),
-            router: router.clone(),
-            parts: Arc::default(),
-        }
+        Self { tables: database.tables(&SCHEMA), router: router.clone(), parts: Arc::default() }
     }
 
     pub fn add_part(&self, part: Arc<dyn UserData>) {
@@ -199,7 +195,8 @@ impl Users {
     {
         let mut rows = Vec::new();
         for users in users.chunks(USERS_PER_SELECT) {
-            let query = sqlx::query_as(AssertSqlSafe(format!("{sql} {}", self.tables.parameters(1, users.len()))));
+            let query =
+                sqlx::query_as(AssertSqlSafe(format!("{sql} {}", self.tables.parameters(1, users.len()))));
             let query = users.iter().fold(query, |query, user| query.bind(user.as_ref()));
             rows.extend(query.fetch_all(pool).await?);
         }

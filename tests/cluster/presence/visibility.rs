@@ -79,7 +79,8 @@ async fn only_friends_and_room_mates_see(cluster: &Cluster, backend: &Backend, d
 
     let export = async || api(cluster, "users.export", json!({"user": "friend"})).await["presence"].take();
     // Of choices that are sent together, the last holds.
-    let choice = |id, hidden| json!({"id": id, "rpc": {"method": "presence.hide", "data": {"hidden": hidden}}});
+    let choice =
+        |id, hidden| json!({"id": id, "rpc": {"method": "presence.hide", "data": {"hidden": hidden}}});
     friend.send_all(&Vec::from_iter((100..=120).map(|id| choice(id, id == 120)))).await;
     for id in 100..=120 {
         assert!(friend.reply(id).await["error"].is_null());
