@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -43,18 +43,15 @@ pub struct Grant {
 }
 
 /// Exceptions to a namespace's settings for one subscription.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Overrides {
     pub presence: Option<Flag>,
     pub join_leave: Option<Flag>,
-    pub force_push_join_leave: Option<Flag>,
-    pub force_recovery: Option<Flag>,
-    pub force_positioning: Option<Flag>,
 }
 
 /// A boolean as overrides spell it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Flag {
     pub value: bool,

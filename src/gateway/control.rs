@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::joining::Origin;
 use super::worker::Worker;
 use super::{Gateway, TopicId, meters, publish_error, reasons};
-use crate::auth::{Flag, Grant, Overrides, check_channel_name};
+use crate::auth::{Grant, Overrides, check_channel_name};
 use crate::protocol::{Close, Error, ErrorCode, StreamPosition, SubscribeRequest, Unsubscribe};
 use crate::router::Event;
 
@@ -44,25 +44,18 @@ struct GrantText {
     expires_at: Option<u64>,
     info: String,
     data: String,
-    overrides: [Option<bool>; 5],
+    overrides: Overrides,
 }
 
 impl From<Grant> for GrantText {
     fn from(Grant { expires_at, info, data, overrides }: Grant) -> Self {
-        let Overrides { presence, join_leave, force_push_join_leave, force_recovery, force_positioning } =
-            overrides;
-        let flags = [presence, join_leave, force_push_join_leave, force_recovery, force_positioning];
         let [info, data] = [info, data].map(|json| String::from_utf8_lossy(&json).into_owned());
-        Self { expires_at, info, data, overrides: flags.map(|flag| Some(flag?.value)) }
+        Self { expires_at, info, data, overrides }
     }
 }
 
 impl From<GrantText> for Grant {
     fn from(GrantText { expires_at, info, data, overrides }: GrantText) -> Self {
-        let [presence, join_leave, force_push_join_leave, force_recovery, force_positioning] =
-            overrides.map(|value| Some(Flag { value: value? }));
-        let overrides =
-            Overrides { presence, join_leave, force_push_join_leave, force_recovery, force_positioning };
         Self { expires_at, info: info.into(), data: data.into(), overrides }
     }
 }

@@ -23,7 +23,6 @@ pub enum ErrorCode {
     BadRequest = 107,
     NotAvailable = 108,
     TokenExpired = 109,
-    Expired = 110,
     /// Temporary.
     TooManyRequests = 111,
     UnrecoverablePosition = 112,
@@ -43,7 +42,6 @@ impl ErrorCode {
             Self::BadRequest => "bad request",
             Self::NotAvailable => "not available",
             Self::TokenExpired => "token expired",
-            Self::Expired => "expired",
             Self::TooManyRequests => "too many requests",
             Self::UnrecoverablePosition => "unrecoverable position",
         }
@@ -98,14 +96,11 @@ impl Close {
 
     // SDKs reconnect after these.
     pub const SHUTDOWN: Self = Self::new(3001, "shutdown");
-    pub const INTERNAL: Self = Self::new(3004, "internal server error");
     pub const CONNECTION_EXPIRED: Self = Self::new(3005, "connection expired");
     pub const SUBSCRIPTION_EXPIRED: Self = Self::new(3006, "subscription expired");
     pub const SLOW: Self = Self::new(3008, "slow");
     pub const INSUFFICIENT_STATE: Self = Self::new(3010, "insufficient state");
-    pub const FORCE_RECONNECT: Self = Self::new(3011, "force reconnect");
     pub const NO_PONG: Self = Self::new(3012, "no pong");
-    pub const TOO_MANY_REQUESTS: Self = Self::new(3013, "too many requests");
 
     // SDKs stop after these.
     pub const INVALID_TOKEN: Self = Self::new(3500, "invalid token");
@@ -113,9 +108,7 @@ impl Close {
     pub const STALE: Self = Self::new(3502, "stale");
     pub const FORCE_DISCONNECT: Self = Self::new(3503, "force disconnect");
     pub const CONNECTION_LIMIT: Self = Self::new(3504, "connection limit");
-    pub const CHANNEL_LIMIT: Self = Self::new(3505, "channel limit");
     pub const INAPPROPRIATE_PROTOCOL: Self = Self::new(3506, "inappropriate protocol");
-    pub const PERMISSION_DENIED: Self = Self::new(3507, "permission denied");
     pub const NOT_AVAILABLE: Self = Self::new(3508, "not available");
 
     /// A code with a reason of the caller's own.
