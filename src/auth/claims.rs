@@ -177,6 +177,8 @@ impl<'a> Claims<'a> {
     fn user(&self) -> Result<String, TokenError> {
         match self.get(&self.settings.user_claim)? {
             None => Ok(String::new()),
+            // PostgreSQL cannot store it, and would fail every batch that the user is in.
+            Some(Value::String(user)) if user.contains('\0') => Err(Invalid("the user ID contains a NUL")),
             Some(Value::String(user)) if user.len() <= MAX_USER_LEN => Ok(user),
             Some(Value::String(_)) => Err(Invalid("the user ID is longer than the limit of 255 bytes")),
             Some(Value::Number(id)) if !id.is_f64() => Ok(id.to_string()),

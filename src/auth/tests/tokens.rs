@@ -28,6 +28,11 @@ fn only_a_token_signed_with_the_secret_is_good() {
 }
 
 #[test]
+fn a_user_id_that_the_database_cannot_hold_is_refused() {
+    assert!(is_invalid(connect("", json!({"sub": "ali\0ce"}))));
+}
+
+#[test]
 fn anonymous_access_is_off_until_turned_on() {
     assert_eq!(verifier("").connection_now(""), Some(Err(TokenError::Missing)));
     assert_eq!(verifier("allow_anonymous = true").connection_now(""), Some(Ok(Default::default())));
