@@ -97,7 +97,7 @@ impl Worker {
             return Err(ErrorCode::AlreadySubscribed.into());
         }
         if connection.topics.len() - connection.feeds as usize >= limit {
-            return Err(ErrorCode::LimitExceeded.because(format_args!("the limit is {limit} subscriptions")));
+            return Err(too_many_subscriptions(limit));
         }
         match &route.namespace {
             Some(namespace) => check_encoding(namespace, client)?,
@@ -136,6 +136,10 @@ impl Worker {
         }
         Ok(())
     }
+}
+
+pub(super) fn too_many_subscriptions(limit: usize) -> Error {
+    ErrorCode::LimitExceeded.because(format_args!("the limit is {limit} subscriptions"))
 }
 
 pub(super) fn check_encoding(namespace: &Namespace, client: &Client) -> Result<(), Error> {

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 
 use super::clock::{Expiry, Tick};
 use super::connection::{Connecting, Phase};
-use super::joining::{Origin, Route};
+use super::joining::{Origin, Route, too_many_subscriptions};
 use super::worker::Worker;
 use super::{Client, ConnectionId, Hub, meters};
 use crate::auth::{ConnectionClaims, Grant, TokenError};
@@ -27,6 +27,11 @@ impl Worker {
     pub fn connect(&mut self, id: ConnectionId, command: u32, mut request: ConnectRequest) {
         if let Some(close) = self.hub.shared.refusal() {
             return self.hub.close(id, &close);
+        }
+        // The request may have to wait for a key, and decoded it is many times its size on the wire.
+        let limit = self.hub.shared.settings.max_subscriptions;
+        if request.subs.len() > limit {
+            return self.hub.refuse_connect(id, command, too_many_subscriptions(limit));
         }
         self.hub.connections[id.index()].phase = Phase::Connecting;
         let (verifier, token) = (self.hub.shared.verifier.clone(), std::mem::take(&mut request.token));
@@ -109,7 +114,7 @@ impl Worker {
             let position = request.subs.remove(&channel).unwrap_or_default();
             wishes.push((route, SubscribeRequest { channel, ..position }, grant));
         }
-        for (channel, position) in request.subs.into_iter().take(self.hub.shared.settings.max_subscriptions) {
+        for (channel, position) in request.subs {
             if let Some(route) = self.route(&channel).ok().filter(|route| route.is_open_to(client, &channel))
             {
                 wishes.push((route, SubscribeRequest { channel, ..position }, Grant::default()));

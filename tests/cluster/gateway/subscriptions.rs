@@ -87,6 +87,14 @@ async fn a_token_opens_its_own_channel_and_no_reserved_one() {
 }
 
 #[tokio::test]
+async fn a_connect_that_lists_too_many_channels_is_refused_before_its_token_is_read() {
+    let cluster = open_cluster(1, "max_subscriptions = 2").start().await.unwrap();
+    let mut client = Client::open(&cluster.nodes[0], Encoding::Json).await;
+    let connect = json!({"token": "junk", "subs": {"a": {}, "b": {}, "c": {}}});
+    assert_eq!(client.refused("connect", connect).await, 106);
+}
+
+#[tokio::test]
 async fn a_backend_reaches_a_users_connections_on_every_node() {
     let cluster = open_cluster(2, "expiry_grace = '0s'").start().await.unwrap();
     let mut phone = Client::user(&cluster, 0, "alice").await;
