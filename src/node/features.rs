@@ -38,6 +38,20 @@ struct Node<'a> {
     gateway: &'a Gateway,
 }
 
+/// Checks `webhooks.events` as [`Features::start`] would, without starting anything.
+pub fn check_webhook_events(setup: &Setup) -> Result<()> {
+    let channels = ["channel.occupied", "channel.vacated", "channel.user_joined", "channel.user_left"];
+    let features: [(bool, &[&str]); 3] = [
+        (setup.state.is_some(), &channels),
+        (setup.database.is_some(), &["room.message"]),
+        (setup.database.is_some() && setup.presence_state.is_some(), &["user.online", "user.offline"]),
+    ];
+    for event in features.iter().filter(|(is_on, _)| *is_on).flat_map(|(_, events)| *events) {
+        setup.webhooks.event(event);
+    }
+    Ok(setup.webhooks.check_events()?)
+}
+
 impl Features {
     pub fn start(config: &Config, setup: &Setup, router: &Router, gateway: &Gateway) -> Result<Self> {
         let node = Node { config, setup, router, gateway };

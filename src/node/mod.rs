@@ -1,5 +1,6 @@
 //! The `ringway` program: its settings, and the wiring of the router, the gateway and the features.
 
+mod check;
 mod config;
 mod features;
 mod health;
@@ -9,7 +10,7 @@ mod status;
 mod telemetry;
 mod token;
 
+pub use check::check;
 pub use config::{Config, Flags};
 pub use serve::serve;
-pub use setup::check;
 pub use token::token;

@@ -91,6 +91,24 @@ fn a_mistake_gets_its_line_and_cause_and_no_secret_is_quoted() {
 }
 
 #[test]
+fn the_documented_webhook_events_are_the_known_ones() {
+    let (_, page) = include_str!("../../docs/webhooks.md").split_once("## Events").unwrap();
+    let table = page.split("\n## ").next().unwrap();
+    let mut events: Vec<_> =
+        table.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    events.sort_unstable();
+    let port = Port::free().unwrap();
+    let check = |events: &[&str]| {
+        let at = port.address();
+        let config = format!("state = 'redis://{at}'\n[webhooks]\nurl = 'http://{at}'\nevents = {events:?}");
+        run(&["check"], &[("RINGWAY_TOKEN_SECRET", SECRET), ("RINGWAY_WEBHOOK_SECRET", SECRET)], config)
+    };
+    check(&events).unwrap();
+    let error = check(&["room.mesage"]).unwrap_err();
+    assert!(error.contains("`room.mesage`") && error.trim_end().ends_with(&events.join(", ")), "{error}");
+}
+
+#[test]
 fn flags_beat_variables_which_beat_the_file() {
     let config = "name = 'from-file'\ntoken_secret_file = 'secret'";
     let variable = [("RINGWAY_NAME", "from-variable")];
