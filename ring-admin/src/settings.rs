@@ -67,14 +67,13 @@ impl Settings {
         let set = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
         let file = set(&self.config).map(|path| read(&PathBuf::from(path))).transpose()?.unwrap_or_default();
         let etcd = match set(&self.etcd).map(Urls::One).or(file.etcd) {
-            Some(Urls::One(urls)) => {
-                urls.split(',').map(str::trim).filter(|url| !url.is_empty()).map(String::from).collect()
-            }
+            Some(Urls::One(urls)) => vec![urls],
             Some(Urls::Many(urls)) => urls,
             None => ClusterOptions::default().etcd,
         };
+        let etcd = etcd.iter().flat_map(|urls| urls.split(',')).map(str::trim).filter(|url| !url.is_empty());
         let options = ClusterOptions {
-            etcd,
+            etcd: etcd.map(String::from).collect(),
             prefix: set(&self.prefix).unwrap_or(file.prefix),
             etcd_access: file.etcd_access.resolve("ETCD")?,
             shard_access: file.shard_access.resolve("SHARD")?,
