@@ -50,6 +50,7 @@ pub(super) struct Connection {
     /// Subscriptions, pending or not, and the feeds behind views.
     pub topics: Slots,
     pub feeds: u32,
+    pub opened_at: Tick,
     pub ping_at: Tick,
     /// For what the phase waits for: `connect`, a pong, or the peer's close.
     pub deadline: Tick,
@@ -114,6 +115,7 @@ impl Connection {
             client: None,
             topics: Slots::default(),
             feeds: 0,
+            opened_at: now,
             ping_at: Tick::NEVER,
             deadline: now + settings.connect_timeout,
             expires_at: Tick::NEVER,

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::joining::Origin;
+use super::repeats::Repeat;
 use super::worker::Worker;
 use super::{Gateway, TopicId, meters, publish_error, reasons};
 use crate::auth::{Grant, Overrides, check_channel_name};
@@ -28,6 +29,14 @@ pub struct Audience {
 struct Order {
     audience: Audience,
     action: Action,
+    /// `None` for an order that grants access: coming late, it could undo one that took the access away.
+    repeat: Option<Repeat>,
+}
+
+impl Order {
+    fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("an order serialises")
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -104,22 +113,38 @@ impl Gateway {
         if audience.user.is_empty() {
             return Err(ErrorCode::BadRequest.because("user is empty"));
         }
-        let order = serde_json::to_vec(&Order { audience, action }).expect("an order serialises");
-        self.check_payload_size(&order)?;
-        self.0.router.publish(CHANNEL, order).await.map_err(publish_error)
+        let repeat = (!matches!(action, Action::Subscribe { .. })).then(Repeat::first);
+        let mut order = Order { audience, action, repeat };
+        let (router, encoded) = (self.0.router.clone(), order.encode());
+        let bytes = encoded.len();
+        self.check_payload_size(&encoded)?;
+        router.publish(CHANNEL, encoded).await.map_err(publish_error)?;
+        if let Some(first) = repeat {
+            self.0.repeater.start(first, bytes, move |copy| {
+                order.repeat = Some(copy);
+                // It is queued by now, and the next copy is the retry.
+                drop(router.publish(CHANNEL, order.encode()));
+            });
+        }
+        Ok(())
     }
 }
 
 impl Worker {
     pub fn take_order(&mut self, event: Event) {
         let Event::Message(message) = event else { return };
-        let Ok(Order { audience, action }) = serde_json::from_slice(&message.data) else {
+        let Ok(Order { audience, action, repeat }) = serde_json::from_slice(&message.data) else {
             return meters::dropped(reasons::UNKNOWN_FORMAT, 1);
         };
+        let now = self.hub.now;
+        if repeat.is_some_and(|copy| !self.orders.is_new(copy, now)) {
+            return;
+        }
         for id in self.hub.connections_of(&audience.user) {
             let Some(client) = self.hub.client(id).cloned() else { continue };
             if audience.client.as_ref().is_some_and(|only| *only != client.id)
                 || audience.except.contains(&client.id)
+                || repeat.is_some_and(|copy| !copy.covers(self.hub.connections[id.index()].opened_at, now))
             {
                 continue;
             }

@@ -23,6 +23,7 @@ mod meters;
 mod origins;
 mod output;
 mod reasons;
+mod repeats;
 mod session;
 mod settings;
 mod socket;
@@ -52,6 +53,7 @@ use self::inbox::Inbox;
 use self::load::Census;
 pub use self::load::Load;
 pub use self::origins::Origins;
+use self::repeats::Repeater;
 pub use self::settings::Settings;
 use self::worker::Worker;
 use crate::auth::{Namespaces, Verifier};
@@ -74,6 +76,7 @@ struct Shared {
     inboxes: Vec<Arc<Inbox>>,
     census: Arc<Census>,
     fed: Mutex<foldhash::HashMap<Arc<str>, Outlets>>,
+    repeater: Repeater,
 }
 
 impl Gateway {
@@ -94,6 +97,7 @@ impl Gateway {
             inboxes: (0..workers).map(inbox).collect(),
             census: Arc::new(Census::new(&settings, workers)?),
             fed: Mutex::default(),
+            repeater: Repeater::default(),
             settings,
             router,
             verifier,

@@ -12,6 +12,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use super::clock::{TICK, Tick};
 use super::hub::{Hub, Notice};
 use super::inbox::Mail;
+use super::repeats::Heard;
 use super::topics::Source;
 use super::upkeep::Upkeep;
 use super::{Feature, Shared, control};
@@ -32,13 +33,14 @@ pub(super) struct Worker {
     pub features: Vec<Box<dyn Feature>>,
     pub upkeep: Upkeep,
     pub mail: VecDeque<Mail>,
+    pub orders: Heard,
 }
 
 impl Worker {
     pub fn new(shared: Arc<Shared>, index: usize, features: Vec<Box<dyn Feature>>) -> Self {
         let hub = Hub::new(shared, index);
         hub.shared.router.attach(control::CHANNEL.into(), hub.inbox.clone(), control::TOPIC.key());
-        Self { hub, features, upkeep: Upkeep::default(), mail: VecDeque::new() }
+        Self { hub, features, upkeep: Upkeep::default(), mail: VecDeque::new(), orders: Heard::default() }
     }
 
     /// The runtime's budget is off: it would make sockets look full or empty when they are not.

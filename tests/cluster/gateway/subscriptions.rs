@@ -4,7 +4,7 @@ use jsonwebtoken::get_current_timestamp as now;
 use serde_json::json;
 
 use super::*;
-use crate::support::{api, api_error, soon};
+use crate::support::{api, api_error, eventually, soon};
 
 #[tokio::test]
 async fn pipelined_commands_keep_their_order_and_replies_precede_publications() {
@@ -128,6 +128,33 @@ async fn a_backend_reaches_a_users_connections_on_every_node() {
     for channel in ["a", "b"] {
         assert_eq!(bob.push_on(channel, "unsubscribe").await["code"], 2000);
     }
+}
+
+#[tokio::test]
+async fn a_node_that_missed_a_disconnect_carries_it_out_later_and_no_order_counts_twice() {
+    let cluster = open_cluster(2, "").shards(1).shard_proxies().start().await.unwrap();
+    let mut bob = Client::user(&cluster, 0, "bob").await;
+    bob.subscribe("news").await;
+    let mut before = Client::user(&cluster, 1, "alice").await;
+    let link = cluster.shards[0].proxy().subscriber("node-2");
+    link.refuse();
+    link.cut();
+    metric_reaches(&cluster.nodes[1], "ringway_shard_down", 1).await;
+
+    let published = async || cluster.nodes[0].metric("ringway_shard_published_total").await.unwrap();
+    let at_first = published().await;
+    api(&cluster, "unsubscribe", json!({"user": "bob", "channel": "news"})).await;
+    api(&cluster, "disconnect", json!({"user": "alice"})).await;
+    bob.push_on("news", "unsubscribe").await;
+    bob.subscribe("news").await;
+    eventually("both orders to be repeated twice", async || published().await >= at_first + 6.0).await;
+
+    link.heal();
+    cluster.nodes[1].ready().await.unwrap();
+    let mut after = Client::user(&cluster, 1, "alice").await;
+    assert_eq!(before.closed().await, closed(3503, "force disconnect"));
+    after.publish("news", json!(1)).await;
+    assert_eq!(bob.push().await["pub"]["data"], 1);
 }
 
 #[tokio::test]
