@@ -771,9 +771,6 @@ components:
       properties:
         presence: { $ref: "#/components/schemas/Flag" }
         join_leave: { $ref: "#/components/schemas/Flag" }
-        force_push_join_leave: { $ref: "#/components/schemas/Flag" }
-        force_recovery: { $ref: "#/components/schemas/Flag" }
-        force_positioning: { $ref: "#/components/schemas/Flag" }
     ClientInfo:
       type: object
       required: [user, client]
