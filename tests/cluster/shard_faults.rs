@@ -150,6 +150,8 @@ async fn redis_closes_idle_links_and_cuts_a_subscriber_at_its_buffer_limit() {
 #[tokio::test]
 async fn a_slowly_paced_resize_does_not_slow_the_repair_of_a_link() {
     let traffic = Traffic::start(cluster(1).shards(1).spares(3)).await;
+    // Or Release could start to drop channels before the test has seen them all back.
+    traffic.hold_in(Phase::Listen).await;
     // Some 36 channels move, at one a second.
     let request = Request { pace: Some(1), ..Request::default() };
     let write = traffic.etcd.write().put(Key::Ring, r#"["p_1","p_2","p_3","p_4"]"#);

@@ -122,17 +122,20 @@ impl Traffic {
         }
     }
 
-    /// Asks for a ring of `size` shards, and holds its handover in `phase`, done by every real
-    /// node, until [`Self::release`].
-    ///
-    /// What holds it is the registration of one more node, which the test acknowledges for.
-    pub async fn resize_and_hold(&self, size: usize, phase: Phase) {
+    /// Holds the next handover in `phase` until [`Self::release`], by registering one more node,
+    /// which the test acknowledges for.
+    pub async fn hold_in(&self, phase: Phase) {
         self.cluster.settled().await.unwrap();
         let stable = self.state().await.version;
         let steps = [Phase::Listen, Phase::Switch, Phase::Release].iter().position(|&step| step == phase);
         let acknowledged = stable + steps.unwrap() as u64;
         let brake = Registration { name: "brake".into(), acknowledged, ..Registration::default() };
         self.etcd.write().put_json(Key::Node("brake"), &brake).commit().await.unwrap();
+    }
+
+    /// Asks for a ring of `size` shards, and holds its handover in `phase`, done by every real node.
+    pub async fn resize_and_hold(&self, size: usize, phase: Phase) {
+        self.hold_in(phase).await;
         self.cluster.put_ring(size).await.unwrap();
         self.until("the phase", |snapshot| {
             snapshot.state.as_ref().unwrap().phase == phase && snapshot.laggards().count() == 1
