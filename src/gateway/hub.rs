@@ -13,6 +13,7 @@ use super::inbox::Inbox;
 use super::meters::{self, Meters};
 use super::output::Output;
 use super::topics::Topics;
+use super::upkeep::PROBES_PER_TICK;
 use super::websocket::{self, Opcode};
 use super::{Client, ConnectionId, Feature, Remote, Shared, Subscriber, TopicId, reasons};
 use crate::protocol::{Body, Close, Error, ErrorCode, PayloadError, Reply};
@@ -106,7 +107,7 @@ impl Hub {
             output: Output::new(shared.settings.max_pending_bytes),
             own_bytes: 0,
             notices: VecDeque::new(),
-            probes: 0,
+            probes: PROBES_PER_TICK,
             meters: Meters::new(index),
             serial: 0,
             shared,

@@ -12,7 +12,7 @@ use crate::protocol::{Close, ErrorCode, Unsubscribe};
 
 /// A small node need not take the whole drain period.
 const LEAST_CLOSES_PER_TICK: usize = 20;
-const PROBES_PER_TICK: u32 = 10;
+pub(super) const PROBES_PER_TICK: u32 = 10;
 
 #[derive(Default)]
 pub(super) struct Upkeep {
