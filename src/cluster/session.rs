@@ -44,6 +44,8 @@ pub(crate) struct Session<M> {
     renew_at: Instant,
     /// The registration that etcd has, as far as the node knows.
     registered: Option<Registration>,
+    /// What the node stood by before a write of its registration whose answer has not come.
+    vouched_before_write: Option<u64>,
     /// The watch, with the count of etcd's failures when it was opened.
     watch: Option<(WatchStream, usize)>,
     route: Option<Arc<Route>>,
@@ -63,6 +65,7 @@ impl<M: Member> Session<M> {
             lease: None,
             renew_at: Instant::now(),
             registered: None,
+            vouched_before_write: None,
             watch: None,
             route: None,
             ahead: None,
@@ -138,6 +141,7 @@ impl<M: Member> Session<M> {
             write = write.if_exists(Key::Node(&self.id));
             // Before the write, since a stamp can follow it sooner than its answer comes.
             self.member.standing().lock().vouched = vouched.max(registration.acknowledged);
+            self.vouched_before_write.get_or_insert(vouched);
         } else {
             // What the node finished while nobody waited for it proves nothing.
             registration.acknowledged = registration.acknowledged.min(vouched);
@@ -150,7 +154,7 @@ impl<M: Member> Session<M> {
             self.member.standing().lock().vouched = vouched;
             return Ok(None);
         }
-        self.registered = Some(registration);
+        (self.registered, self.vouched_before_write) = (Some(registration), None);
         let renewed_at = self.renew_at - self.lease_ttl / RENEWALS_PER_LEASE;
         self.member.standing().lock().lease_renewed(renewed_at, self.lease_ttl);
         Ok(Some(snapshot))
@@ -161,8 +165,13 @@ impl<M: Member> Session<M> {
         let was_sure = self.member.standing().lock().is_lease_sure();
         self.member.standing().lock().lease_lost();
         (self.lease, self.registered) = (None, None);
+        let vouched_before_write = self.vouched_before_write.take();
         // The lease cannot have run out, and etcd has not gone backwards: someone revoked it.
         if was_sure && self.etcd.snapshot().await?.revision > self.last_revision {
+            // An acknowledgement that went unanswered may have come after the cluster stopped waiting for it.
+            if let Some(vouched) = vouched_before_write {
+                self.member.standing().lock().vouched = vouched;
+            }
             warn!("this node was evicted; it registers again after one lease period");
             sleep(self.lease_ttl).await;
         } else {
