@@ -127,10 +127,11 @@ impl Features {
         }
         self.flushes.push(Box::pin(async move { rooms.flush().await }));
 
-        let nearby = Nearby::start(&config.nearby, router, &users, database, state);
+        let nearby = Nearby::start(&config.nearby, router, gateway, &users, database, state);
         nearby.methods(&mut self.methods);
         self.plugins.push(nearby.plugin());
         self.flushes.push(Box::pin(nearby.flush()));
+        tokio::spawn(users.follow_changes());
     }
 
     fn route(&mut self, routes: axum::Router) {

@@ -9,9 +9,10 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::history::Position;
 use super::record::{Audience, Record};
+use super::worker::Worker;
 use super::{Nearby, Shared};
 use crate::api::Methods;
-use crate::features::users::{Notice, UserData, UserId};
+use crate::features::users::{Changes, Notice, UserData, UserId};
 use crate::protocol::{Error, ErrorCode};
 use crate::store::StoreError;
 
@@ -103,5 +104,12 @@ impl UserData for Shared {
 
     fn changed(&self, notice: &Notice) {
         notice.removed.iter().for_each(|viewer| self.courier.revoke(&notice.user, viewer));
+    }
+
+    fn logged(&self, changes: &Changes) {
+        if changes.follows_outage || !changes.users.is_empty() {
+            let changes = changes.clone();
+            self.gateway.each(move |worker: &mut Worker, hub| worker.suspect(hub, &changes));
+        }
     }
 }

@@ -22,7 +22,7 @@ use crate::gateway::{Client, ConnectionId, Hub, Remote};
 use crate::router::{Event, Router, Sink};
 use crate::store::{StoreError, now_ms};
 
-/// Events that may wait for one worker. What is dropped, the regular check of versions makes up for.
+/// Events that may wait for one worker. The log of changes makes up for a dropped notice.
 const INBOX_LIMIT: usize = 100_000;
 const NOTICES: u64 = 0;
 const LOCATIONS: u64 = 1;

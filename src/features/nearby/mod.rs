@@ -24,7 +24,6 @@ mod view;
 mod worker;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::sync::Semaphore;
 
@@ -35,7 +34,7 @@ use self::history::History;
 pub use self::settings::Settings;
 use self::worker::Worker;
 use crate::features::users::Users;
-use crate::gateway::FeatureFactory;
+use crate::gateway::{FeatureFactory, Gateway};
 use crate::router::Router;
 use crate::store::{Database, StateRedis};
 
@@ -49,13 +48,13 @@ pub struct Nearby(Arc<Shared>);
 struct Shared {
     settings: Settings,
     router: Router,
+    gateway: Gateway,
     users: Users,
     consents: Consents,
     cache: Cache,
     courier: Arc<Courier>,
     history: Arc<History>,
     snapshots: Semaphore,
-    workers: AtomicUsize,
 }
 
 impl Nearby {
@@ -63,6 +62,7 @@ impl Nearby {
     pub fn start(
         settings: &Settings,
         router: &Router,
+        gateway: &Gateway,
         users: &Users,
         database: &Database,
         state: Option<&StateRedis>,
@@ -73,12 +73,12 @@ impl Nearby {
         let shared = Arc::new(Shared {
             settings: settings.clone(),
             router: router.clone(),
+            gateway: gateway.clone(),
             users: users.clone(),
             courier: Courier::start(router.clone(), cache.clone(), settings.ttl_ms()),
             history: History::start(consents.clone(), settings.history_retention),
             consents,
             cache,
-            workers: AtomicUsize::new(0),
             snapshots: Semaphore::new(SNAPSHOTS_AT_ONCE),
         });
         users.add_part(shared.clone());
@@ -87,10 +87,7 @@ impl Nearby {
 
     pub fn plugin(&self) -> FeatureFactory {
         let shared = self.0.clone();
-        Box::new(move || {
-            shared.workers.fetch_add(1, Ordering::Relaxed);
-            Box::new(Worker::new(shared.clone()))
-        })
+        Box::new(move || Box::new(Worker::new(shared.clone())))
     }
 
     /// Writes what is queued. A node calls it as it stops.

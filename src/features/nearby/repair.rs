@@ -1,11 +1,10 @@
 //! Makes up for what pub/sub can lose.
 //!
 //! After a gap, a feed shows nothing new until the database has confirmed its user's consent and its viewers'
-//! circles. A notice that was lost with no gap to show for it is found by comparing versions on a timer.
+//! circles. A notice that was lost with no gap to show for it is found in the database's log of changes.
 
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use foldhash::HashSet;
 use futures_util::future::join_all;
@@ -16,11 +15,10 @@ use super::feeds::name;
 use super::record::{Record, location_channel};
 use super::view::Kind;
 use super::worker::{ViewKey, Worker};
+use crate::features::users::Changes;
 use crate::gateway::{Hub, TopicId};
 use crate::store::{StoreError, now_ms};
 
-/// How many members' versions a node compares each second, in turn.
-const CHECKS_PER_TICK: usize = 2000;
 /// Keeps a backlog of reads from holding up the state Redis.
 const READS_PER_TICK: usize = 100_000;
 const TICKS_PER_CELL_SWEEP: u32 = 30;
@@ -54,8 +52,7 @@ struct Rereads {
 pub struct Chores {
     regained: Vec<TopicId>,
     is_repairing: bool,
-    /// Members whose turn it has not been in this round, and those who go first.
-    round: Vec<Arc<str>>,
+    /// Members whose version is to be compared with the database's.
     suspects: HashSet<Arc<str>>,
     is_checking: bool,
     /// A tick moves the first to the second, so that each waits at least a second.
@@ -197,17 +194,30 @@ impl Worker {
         }
     }
 
+    /// Looks into the members who may have changed. Most have been loaded again already, on their notice.
+    pub fn suspect(&mut self, hub: &mut Hub, changes: &Changes) {
+        let users = match changes.follows_outage {
+            true => self.members.users(),
+            false => {
+                changes.users.iter().filter_map(|user| Some(self.members.find(user)?.user.clone())).collect()
+            }
+        };
+        for user in users {
+            match self.members.find(&user).and_then(|member| member.choices.as_ref()) {
+                Some(_) => self.chores.check_soon(&user),
+                // Their first read may have begun before the change, and there is no version to compare yet.
+                None => self.reload(hub, &user),
+            }
+        }
+        self.check_versions(hub);
+    }
+
     fn check_versions(&mut self, hub: &mut Hub) {
         let chores = &mut self.chores;
         if chores.is_checking {
             return;
         }
-        if chores.round.is_empty() {
-            chores.round = self.members.users();
-        }
-        let mut users = mem::take(&mut chores.suspects);
-        let share = CHECKS_PER_TICK.div_ceil(self.shared.workers.load(Ordering::Relaxed));
-        users.extend(chores.round.drain(chores.round.len().saturating_sub(share)..));
+        let users = mem::take(&mut chores.suspects);
         let mut held = Vec::with_capacity(users.len());
         for member in users.iter().filter_map(|user| self.members.find(user)) {
             let views = member.views.iter().filter_map(|&key| Some(self.views.get(key)?.version));
@@ -224,7 +234,9 @@ impl Worker {
             async move { shared.users.changed_since(&held).await },
             |worker: &mut Self, hub, changed| {
                 worker.chores.is_checking = false;
-                changed.into_iter().flatten().for_each(|user| worker.reload(hub, &user.into()));
+                let Ok(changed) = changed else { return worker.chores.suspects.extend(users) };
+                changed.into_iter().for_each(|user| worker.reload(hub, &user.into()));
+                worker.check_versions(hub);
             },
         );
     }

@@ -28,7 +28,7 @@ use self::roster::{Roster, Status};
 pub use self::settings::{Settings, VisibleTo};
 use self::visibility::{Sight, Visibility};
 use super::rooms::{Reachability, Rooms};
-use super::users::{Notice, UserData, Users};
+use super::users::{Changes, Notice, UserData, Users};
 use crate::api::Methods;
 use crate::gateway::{FeatureFactory, Gateway};
 use crate::router::Router;
@@ -57,6 +57,7 @@ struct Inner {
     roster: Roster,
     visibility: Visibility,
     meters: Meters,
+    gateway: Gateway,
 }
 
 impl Presence {
@@ -68,15 +69,12 @@ impl Presence {
             roster: Roster::start(settings, redis, session_ttl, router, webhooks),
             visibility: Visibility::new(settings, Db::new(database, users), rooms),
             settings: settings.clone(),
+            gateway: gateway.clone(),
         }));
         users.add_part(Arc::new(presence.clone()));
         rooms.set_reachability(Arc::new(presence.clone()));
-        let (inner, gateway) = (presence.0.clone(), gateway.clone());
-        let tell_views = move |users: Vec<String>| {
-            let users = Arc::new(users);
-            gateway.each(move |plugin: &mut Plugin, hub| plugin.view.users_changed(hub, &users));
-        };
-        tokio::spawn(async move { inner.visibility.follow_changes(tell_views).await });
+        let inner = presence.0.clone();
+        tokio::spawn(async move { inner.visibility.keep_dropping_unused().await });
         presence
     }
 
@@ -180,5 +178,13 @@ impl UserData for Presence {
 
     fn changed(&self, notice: &Notice) {
         self.0.visibility.forget(&notice.user);
+    }
+
+    fn logged(&self, changes: &Changes) {
+        self.0.visibility.take_in(changes);
+        if !changes.users.is_empty() {
+            let users = changes.users.clone();
+            self.0.gateway.each(move |plugin: &mut Plugin, hub| plugin.view.users_changed(hub, &users));
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Who may see whom, from memory.
 //!
-//! Each node follows the database's log of changed users, and forgets what it held on them. That costs the
-//! same however many users it holds. If it cannot read the log, it stops trusting its memory.
+//! Each node forgets what it held on the users in the database's log of changes. If it cannot read the log, it
+//! stops trusting its memory.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -9,18 +9,16 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::cache::{Cache, Key, Links};
-use super::db::{Db, UNNUMBERED};
+use super::db::Db;
 use super::settings::{Settings, VisibleTo};
 use crate::features::rooms::Rooms;
+use crate::features::users::Changes;
 use crate::store::StoreError;
 
-const READ_LOG_EVERY: Duration = Duration::from_millis(250);
 const TRUSTED_FOR: Duration = Duration::from_secs(5);
-const PRUNE_EVERY: Duration = Duration::from_secs(60);
 /// Many times the interval at which clients poll.
 const UNUSED_FOR: Duration = Duration::from_secs(300);
 
@@ -91,45 +89,18 @@ impl Visibility {
         self.friends.forget(key);
     }
 
-    /// Runs for ever. `changed` hears of the users that were forgotten.
-    pub async fn follow_changes(&self, changed: impl Fn(Vec<String>)) {
-        let untidy = Notify::new();
-        let read = async {
-            let mut last_batch = 0;
-            loop {
-                let started = Instant::now();
-                if let Ok(Ok(changes)) = timeout(TRUSTED_FOR * 6, self.db.changes_after(last_batch)).await {
-                    for (user, batch) in &changes {
-                        self.forget(user);
-                        match *batch {
-                            UNNUMBERED => untidy.notify_one(),
-                            batch => last_batch = last_batch.max(batch),
-                        }
-                    }
-                    self.clear_unless_trusted();
-                    *self.trusted_until.lock() = started + TRUSTED_FOR;
-                    if !changes.is_empty() {
-                        changed(changes.into_iter().map(|(user, _)| user).collect());
-                    }
-                }
-                sleep(READ_LOG_EVERY).await;
-            }
-        };
-        let tidy = async {
-            loop {
-                _ = timeout(PRUNE_EVERY, untidy.notified()).await;
-                // After a failure the changes are still unnumbered, so the reader asks again.
-                _ = self.db.tidy_changes().await;
-            }
-        };
-        let age = async {
-            loop {
-                sleep(UNUSED_FOR).await;
-                self.people.drop_unused();
-                self.friends.drop_unused();
-            }
-        };
-        tokio::join!(read, tidy, age);
+    pub fn take_in(&self, changes: &Changes) {
+        changes.users.iter().for_each(|user| self.forget(user));
+        self.clear_unless_trusted();
+        *self.trusted_until.lock() = changes.read_at + TRUSTED_FOR;
+    }
+
+    pub async fn keep_dropping_unused(&self) {
+        loop {
+            sleep(UNUSED_FOR).await;
+            self.people.drop_unused();
+            self.friends.drop_unused();
+        }
     }
 
     fn clear_unless_trusted(&self) {

@@ -1,9 +1,10 @@
 //! Users' profiles and friendships, and the export and erasure of everything held on a user.
 //!
 //! Each change raises the version of every user it touches, and then sends each a [`Notice`]. A notice can
-//! be lost, so whoever caches a user also asks [`Users::changed_since`] after a gap and on a timer.
+//! be lost, so whoever caches a user also follows the database's log of [`Changes`].
 
 mod api;
+mod changes;
 mod friends;
 mod notice;
 
@@ -17,12 +18,16 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyPool, AssertSqlSafe, FromRow};
 
 pub use self::api::UserId;
+pub use self::changes::Changes;
 pub use self::friends::{Edit, Friends};
 pub use self::notice::{Notice, notice_channel};
 use crate::router::Router;
 use crate::store::{Database, Schema, StoreError, Tables, Transaction, now_ms};
 
-static SCHEMA: Schema = Schema { feature: "users", steps: &[include_str!("schema-1.sql")] };
+const TABLES: &str = include_str!("schema-1.sql");
+static SQLITE: Schema = Schema { feature: "users", steps: &[TABLES, include_str!("schema-2.sqlite.sql")] };
+static POSTGRES: Schema =
+    Schema { feature: "users", steps: &[TABLES, include_str!("schema-2.postgres.sql")] };
 
 /// SQLite looks each `$N` up by name, so a statement costs the square of its parameters.
 const USERS_PER_QUERY: usize = 200;
@@ -43,6 +48,9 @@ pub trait UserData: Send + Sync {
 
     /// Called on the node that made a change, after its commit. Must not block.
     fn changed(&self, _notice: &Notice) {}
+
+    /// Called on every node, several times a second while the database answers. Must not block.
+    fn logged(&self, _changes: &Changes) {}
 }
 
 #[derive(Clone)]
@@ -54,7 +62,8 @@ pub struct Users {
 
 impl Users {
     pub fn new(database: &Database, router: &Router) -> Self {
-        Self { tables: database.tables(&SCHEMA), router: router.clone(), parts: Arc::default() }
+        let schema = if database.is_sqlite() { &SQLITE } else { &POSTGRES };
+        Self { tables: database.tables(schema), router: router.clone(), parts: Arc::default() }
     }
 
     pub fn add_part(&self, part: Arc<dyn UserData>) {
