@@ -122,3 +122,20 @@ async fn what_a_node_appended_but_never_published_still_arrives() {
     assert_not_recovered(&recover(&cluster, "short:a", &epoch, 0).await, 5);
     assert_eq!(cluster.nodes[1].metric("ringway_recovery_filled_total").await.unwrap(), 2.0);
 }
+
+#[tokio::test]
+async fn a_channel_with_no_publication_keeps_its_position_only_while_it_is_followed() {
+    const HOUR: i64 = 3600;
+    let cluster = support::cluster(1).shards(1).state().config(CONFIG).start().await.unwrap();
+    let mut alice = Client::user(&cluster, 0, "alice").await;
+    let epoch = alice.subscribe("feed:a").await["epoch"].take();
+    let state = cluster.state.as_ref().unwrap();
+    let [position]: [String; 1] = state.query(&["KEYS", "*position:feed:a"]).await.unwrap();
+    let ttl = async || state.query::<i64>(&["TTL", &position]).await.unwrap();
+    assert!((1..=HOUR).contains(&ttl().await));
+
+    state.query::<()>(&["EXPIRE", &position, "600"]).await.unwrap();
+    eventually("the position to be renewed", async || ttl().await > 600).await;
+    assert_eq!(publish(&cluster, "feed:a", 1..=1).await["epoch"], epoch);
+    assert!(ttl().await > 29 * 24 * HOUR);
+}
