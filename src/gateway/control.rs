@@ -142,8 +142,8 @@ impl Worker {
         }
         for id in self.hub.connections_of(&audience.user) {
             let Some(client) = self.hub.client(id).cloned() else { continue };
-            if audience.client.as_ref().is_some_and(|only| *only != client.id)
-                || audience.except.contains(&client.id)
+            if audience.client.as_ref().is_some_and(|only| *only != client.id())
+                || audience.except.contains(&client.id())
                 || repeat.is_some_and(|copy| !copy.covers(self.hub.connections[id.index()].opened_at, now))
             {
                 continue;

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
@@ -137,8 +138,7 @@ impl<T> Answer<T> {
 #[derive(Debug)]
 pub struct Client {
     pub connection: ConnectionId,
-    /// Random, and so unique in the cluster.
-    pub id: String,
+    pub(super) id: [u8; 12],
     /// Empty for the anonymous user.
     pub user: String,
     /// The token's `info`: checked JSON, or empty.
@@ -147,10 +147,15 @@ pub struct Client {
 }
 
 impl Client {
+    /// Random, and so unique in the cluster.
+    pub fn id(&self) -> String {
+        BASE64_URL_SAFE_NO_PAD.encode(self.id)
+    }
+
     pub fn info(&self, chan_info: Bytes) -> ClientInfo {
         ClientInfo {
             user: self.user.clone(),
-            client: self.id.clone(),
+            client: self.id(),
             conn_info: self.conn_info.clone(),
             chan_info,
         }

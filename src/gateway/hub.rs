@@ -269,7 +269,7 @@ impl Hub {
         let Some(client) = connection.client.take() else {
             return tracing::debug!(reason, "closed a connection before connect");
         };
-        tracing::debug!(reason, client = client.id, user = client.user, "disconnected");
+        tracing::debug!(reason, client = client.id(), user = client.user, "disconnected");
         let key = self.shared.census.user_key(&client.user);
         if self.users.remove(&(key, id.slot)) {
             self.shared.census.remove_user(key);

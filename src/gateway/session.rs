@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use futures_util::FutureExt;
 
 use super::clock::{Expiry, Tick};
@@ -61,7 +59,7 @@ impl Worker {
     ) {
         let client = Arc::new(Client {
             connection: id,
-            id: BASE64_URL_SAFE_NO_PAD.encode(rand::random::<[u8; 12]>()),
+            id: rand::random(),
             user: std::mem::take(&mut claims.user),
             conn_info: std::mem::take(&mut claims.info),
             encoding: self.hub.output.encoding(id.slot),
@@ -203,7 +201,7 @@ impl Worker {
         then: impl FnOnce(&mut Self, &Arc<Client>, Option<Grant>) -> Result<(), Error> + Send + 'static,
     ) {
         let (verifier, holder, client) = (self.hub.shared.verifier.clone(), client.clone(), client.clone());
-        let grant = async move { verifier.subscription(&token, &channel, &holder.user, &holder.id).await };
+        let grant = async move { verifier.subscription(&token, &channel, &holder.user, &holder.id()).await };
         self.verify(client.connection, grant, move |worker, grant| {
             let outcome = match grant {
                 Ok(grant) => then(worker, &client, Some(grant)),
@@ -261,7 +259,7 @@ impl Hub {
         // Spreads the pings of clients that connected together.
         connection.ping_at = now + interval.mul_f32(rand::random_range(0.5..1.0));
 
-        let client = connection.client.as_ref().map(|client| client.id.clone()).unwrap_or_default();
+        let client = connection.client.as_ref().map(|client| client.id()).unwrap_or_default();
         let Expiry { expires, ttl, .. } = self.set_expiry(id, connecting.expires_at);
         let result = ConnectResult {
             client,

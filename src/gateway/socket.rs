@@ -30,15 +30,18 @@ impl Wake for Bell {
 pub(super) struct Socket {
     transport: Transport,
     waker: Waker,
+    blocked: Option<Box<Blocked>>,
+}
+
+struct Blocked {
     /// Bytes that must leave before any others: the rest of a frame, then control frames.
     unsent: Vec<u8>,
-    blocked: bool,
 }
 
 impl Socket {
     pub fn new(transport: Transport, inbox: Arc<Inbox>, connection: ConnectionId) -> Self {
         let waker = Arc::new(Bell { inbox, connection }).into();
-        Self { transport, waker, unsent: Vec::new(), blocked: false }
+        Self { transport, waker, blocked: None }
     }
 
     /// Returns how much was read; with nothing to read, that is 0 and the waker is set.
@@ -53,19 +56,17 @@ impl Socket {
 
     /// Writes what the socket takes now, and keeps the rest.
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let written = if self.blocked { 0 } else { self.write_some(bytes)? };
-        self.unsent.extend_from_slice(&bytes[written..]);
+        if let Some(blocked) = &mut self.blocked {
+            blocked.unsent.extend_from_slice(bytes);
+        } else if let Some(rest) = self.write_some(bytes)? {
+            self.blocked = Some(Box::new(Blocked { unsent: rest.to_vec() }));
+        }
         Ok(())
     }
 
     /// Tries again with what was kept.
     pub fn resume(&mut self) -> io::Result<()> {
-        if self.blocked {
-            let unsent = std::mem::take(&mut self.unsent);
-            self.blocked = false;
-            self.write(&unsent)?;
-        }
-        Ok(())
+        self.blocked.take().map_or(Ok(()), |blocked| self.write(&blocked.unsent))
     }
 
     /// Tells the peer that nothing more will come, while its last bytes can still be read.
@@ -75,14 +76,15 @@ impl Socket {
     }
 
     pub fn is_blocked(&self) -> bool {
-        self.blocked
+        self.blocked.is_some()
     }
 
     pub fn unsent(&self) -> usize {
-        self.unsent.len()
+        self.blocked.as_ref().map_or(0, |blocked| blocked.unsent.len())
     }
 
-    fn write_some(&mut self, bytes: &[u8]) -> io::Result<usize> {
+    /// If the socket blocks, returns what it has not taken.
+    fn write_some<'a>(&mut self, bytes: &'a [u8]) -> io::Result<Option<&'a [u8]>> {
         // Asking the runtime whether the socket is writable costs a cache miss, and it nearly always is.
         let mut written = match &self.transport {
             Either::Left(plain) => match SockRef::from(plain).send(bytes) {
@@ -100,8 +102,8 @@ impl Socket {
             }
         }
         // TLS may have taken everything and still hold records that the socket refused.
-        self.blocked =
+        let is_blocked =
             written < bytes.len() || Pin::new(&mut self.transport).poll_flush(context)?.is_pending();
-        Ok(written)
+        Ok(is_blocked.then_some(&bytes[written..]))
     }
 }
