@@ -51,7 +51,7 @@ impl Inbox {
         self.post(Mail::Run(Box::new(job)));
     }
 
-    /// Says that a connection's socket can be read or written.
+    /// Says that a TLS connection's socket can be read or written.
     pub fn ring(&self, connection: ConnectionId) {
         self.change(|queues| queues.ready.push(connection));
     }

@@ -12,7 +12,7 @@ use super::load::Seat;
 use super::socket::{Socket, Transport};
 use super::websocket::Incoming;
 use super::worker::Worker;
-use super::{ConnectionId, reasons};
+use super::{ConnectionId, meters, reasons};
 use crate::protocol::{Close, Command, Encoding, Request};
 
 /// With these, a flooding client holds up the others for about a millisecond at a time.
@@ -24,11 +24,23 @@ impl Worker {
     pub fn adopt(&mut self, transport: Transport, encoding: Encoding, seat: Seat, mut early: Vec<u8>) {
         let hub = &mut self.hub;
         let id = ConnectionId { slot: hub.connections.vacant_key() as u32, serial: hub.next_serial() };
-        let socket = Socket::new(transport, hub.inbox.clone(), id);
+        let Ok(socket) = Socket::new(transport, &self.poller, &hub.inbox, id) else {
+            return meters::refused(reasons::ACCEPT_FAILED);
+        };
         hub.connections.insert(Connection::new(socket, id.serial, seat, hub.now, &hub.shared.settings));
         hub.output.open(id, encoding);
         hub.requeue(id);
         self.take_frames(id, &mut early, &mut { COMMANDS_PER_TURN });
+    }
+
+    /// Queues the connections whose sockets have become ready.
+    pub fn hear_sockets(&mut self) {
+        for (slot, event) in self.poller.take_events() {
+            if let Some(connection) = self.hub.connections.get_mut(slot) {
+                connection.socket.hear(event);
+                self.hub.requeue(self.hub.id(slot as u32));
+            }
+        }
     }
 
     /// Gives a connection its turn at whatever its socket is ready for. Returns how many commands it ran.

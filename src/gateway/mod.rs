@@ -22,6 +22,7 @@ mod load;
 mod meters;
 mod origins;
 mod output;
+mod poller;
 mod reasons;
 mod repeats;
 mod session;
@@ -107,7 +108,7 @@ impl Gateway {
 
     /// Serves WebSocket clients, and `routes` beside them with CORS for the allowed origins. Call it once.
     ///
-    /// It returns only if a worker has panicked. The node must then exit, or that worker's clients would go deaf.
+    /// It returns only if a worker cannot start or has panicked. The node must then exit, or that worker's clients would go deaf.
     pub async fn serve(
         self,
         listener: TcpListener,
@@ -117,7 +118,8 @@ impl Gateway {
         let mut workers = JoinSet::new();
         for index in 0..self.0.inboxes.len() {
             let features = features.iter().map(|make| make()).collect();
-            workers.spawn(Worker::new(self.0.clone(), index, features).run());
+            let worker = Worker::new(self.0.clone(), index, features).context("cannot start a worker")?;
+            workers.spawn(worker.run());
         }
         tokio::select! {
             never = listener::accept(self.clone(), listener, routes) => Ok(never),

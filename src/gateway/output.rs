@@ -49,7 +49,7 @@ struct Item {
 enum Turn {
     Idle,
     Queued,
-    /// The socket is full; its waker resumes the flush.
+    /// The socket is full; the flush resumes when it has room.
     Blocked,
     /// Nothing may overtake the connect reply, which is not ready.
     Corked,

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future::poll_fn;
+use std::io;
 use std::sync::Arc;
 
 use tokio::task::coop::unconstrained;
@@ -12,6 +13,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use super::clock::{TICK, Tick};
 use super::hub::{Hub, Notice};
 use super::inbox::Mail;
+use super::poller::Poller;
 use super::repeats::Heard;
 use super::topics::Source;
 use super::upkeep::Upkeep;
@@ -30,6 +32,7 @@ const READ_BUFFER_BYTES: usize = 64 * 1024;
 
 pub(super) struct Worker {
     pub hub: Hub,
+    pub poller: Poller,
     pub features: Vec<Box<dyn Feature>>,
     pub upkeep: Upkeep,
     pub mail: VecDeque<Mail>,
@@ -37,10 +40,11 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub fn new(shared: Arc<Shared>, index: usize, features: Vec<Box<dyn Feature>>) -> Self {
-        let hub = Hub::new(shared, index);
+    pub fn new(shared: Arc<Shared>, index: usize, features: Vec<Box<dyn Feature>>) -> io::Result<Self> {
+        let (hub, poller) = (Hub::new(shared, index), Poller::new()?);
         hub.shared.router.attach(control::CHANNEL.into(), hub.inbox.clone(), control::TOPIC.key());
-        Self { hub, features, upkeep: Upkeep::default(), mail: VecDeque::new(), orders: Heard::default() }
+        let (upkeep, mail, orders) = Default::default();
+        Ok(Self { hub, poller, features, upkeep, mail, orders })
     }
 
     /// The runtime's budget is off: it would make sockets look full or empty when they are not.
@@ -59,14 +63,17 @@ impl Worker {
                 if self.has_work() {
                     tokio::task::yield_now().await;
                 } else {
-                    let inbox = &self.hub.inbox;
+                    let (inbox, poller) = (&self.hub.inbox, &self.poller);
                     let mut waited = false;
                     poll_fn(|context| {
                         if std::mem::replace(&mut waited, true) {
                             return std::task::Poll::Ready(());
                         }
                         // Even with work at hand, the tasks that share this thread get their turn first.
-                        if inbox.poll_filled(context).is_ready() || ticks.poll_tick(context).is_ready() {
+                        if inbox.poll_filled(context).is_ready()
+                            || poller.poll_events(context).is_ready()
+                            || ticks.poll_tick(context).is_ready()
+                        {
                             context.waker().wake_by_ref();
                         }
                         std::task::Poll::Pending
@@ -84,6 +91,7 @@ impl Worker {
     fn take_turn(&mut self, now: Tick, buffer: &mut [u8]) {
         let has_ticked = std::mem::replace(&mut self.hub.now, now) != now;
         self.hub.inbox.collect(&mut self.mail, &mut self.hub.ready);
+        self.hear_sockets();
         self.take_mail();
 
         let mut work = 0;
