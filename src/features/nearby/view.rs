@@ -9,6 +9,8 @@ const MARGIN_SHARE: f64 = 0.01;
 /// When the viewer moves, a distance is sent again once it is wrong by this much and by a twentieth.
 const DRIFT_M: u32 = 25;
 const NOT_SHOWN: u32 = u32::MAX;
+/// A list is seldom in the CPU's cache. A scan fetches its lines together, and a binary search one by one.
+const SCANNED_EDGES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -148,7 +150,13 @@ impl List {
     }
 
     fn find(&self, person: usize) -> Option<usize> {
-        self.edges.binary_search_by_key(&(person as u32), |edge| edge.person).ok()
+        let (person, mut start, mut run) = (person as u32, 0, &self.edges[..]);
+        while run.len() > SCANNED_EDGES {
+            let (low, high) = run.split_at(run.len() / 2);
+            (start, run) = if person < high[0].person { (start, low) } else { (start + low.len(), high) };
+        }
+        let at = run.iter().filter(|edge| edge.person < person).count();
+        (run.get(at)?.person == person).then_some(start + at)
     }
 }
 
@@ -186,6 +194,15 @@ mod tests {
             told
         });
         assert_eq!(changes, [None, Some(Change::At(900)), None, Some(Change::At(800)), Some(Change::Gone)]);
+    }
+
+    #[test]
+    fn a_long_list_finds_each_of_its_people_and_no_other() {
+        let mut list = List::new(1000);
+        list.allow((0..1045).map(|friend| 2 * friend + 1));
+        for person in 0..2100 {
+            assert_eq!(list.find(person), (person % 2 == 1 && person < 2090).then_some(person / 2));
+        }
     }
 
     #[test]
