@@ -10,7 +10,9 @@ use crate::features::recovery;
 use crate::protocol::{Error, ErrorCode, Publication, StreamPosition};
 use crate::router::{MAX_MESSAGE_SIZE, PublishError, Router};
 
-const BATCH: usize = 256;
+/// One batch is under way at a time, so this must be more than the workers read during a round trip.
+/// A full one holds Redis for about 10 ms.
+const BATCH: usize = 2048;
 const QUEUE_BYTES: usize = 64 << 20;
 
 struct Waiting {
