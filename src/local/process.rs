@@ -204,7 +204,10 @@ impl Process {
             return;
         }
         let pid = self.pid();
-        let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+        // Each thread lists only the children that it started.
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        let children: String =
+            threads.flat_map(|thread| fs::read_to_string(thread.path().join("children"))).collect();
         let _ = killpg(Pid::from_raw(pid as i32), signal);
         for child in children.split_whitespace().flat_map(str::parse) {
             let _ = kill(Pid::from_raw(child), signal);
