@@ -9,7 +9,7 @@ const MARGIN_SHARE: f64 = 0.01;
 /// When the viewer moves, a distance is sent again once it is wrong by this much and by a twentieth.
 const DRIFT_M: u32 = 25;
 const NOT_SHOWN: u32 = u32::MAX;
-/// A list is seldom in the CPU's cache. A scan fetches its lines together, and a binary search one by one.
+/// Shorter lists are scanned, which fetches their cache lines together. A binary search waits for each in turn.
 const SCANNED_EDGES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,13 +150,12 @@ impl List {
     }
 
     fn find(&self, person: usize) -> Option<usize> {
-        let (person, mut start, mut run) = (person as u32, 0, &self.edges[..]);
-        while run.len() > SCANNED_EDGES {
-            let (low, high) = run.split_at(run.len() / 2);
-            (start, run) = if person < high[0].person { (start, low) } else { (start + low.len(), high) };
-        }
-        let at = run.iter().filter(|edge| edge.person < person).count();
-        (run.get(at)?.person == person).then_some(start + at)
+        let is_before = |edge: &Edge| (edge.person as usize) < person;
+        let at = match self.edges.len() {
+            ..=SCANNED_EDGES => self.edges.iter().filter(|edge| is_before(edge)).count(),
+            _ => self.edges.partition_point(is_before),
+        };
+        (self.edges.get(at)?.person as usize == person).then_some(at)
     }
 }
 
