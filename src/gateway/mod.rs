@@ -108,7 +108,8 @@ impl Gateway {
 
     /// Serves WebSocket clients, and `routes` beside them with CORS for the allowed origins. Call it once.
     ///
-    /// It returns only if a worker cannot start or has panicked. The node must then exit, or that worker's clients would go deaf.
+    /// It returns only if a worker cannot start or has panicked. The node must then exit, or that worker's
+    /// clients would go deaf.
     pub async fn serve(
         self,
         listener: TcpListener,

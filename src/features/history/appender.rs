@@ -11,7 +11,7 @@ use crate::protocol::{Error, ErrorCode, Publication, StreamPosition};
 use crate::router::{MAX_MESSAGE_SIZE, PublishError, Router};
 
 /// One batch is under way at a time, so this must be more than the workers read during a round trip.
-/// A full one holds Redis for about 10 ms.
+/// A full one holds Redis for about 15 ms.
 const BATCH: usize = 2048;
 const QUEUE_BYTES: usize = 64 << 20;
 
